@@ -1,0 +1,1 @@
+"""Calibrators, named heads and their storage."""

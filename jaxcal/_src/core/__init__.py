@@ -1,0 +1,1 @@
+"""Input rules, failure reporting, the passes over the data and the solvers."""

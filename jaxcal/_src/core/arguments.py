@@ -1,0 +1,99 @@
+"""Conversion and checking of single arguments, on the host."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Data = Any
+"""A JAX or NumPy array, a number, a (nested) list or a pandas object."""
+
+_INT32 = np.iinfo(np.int32)
+
+
+def is_traced(value: Any) -> bool:
+    """Whether any leaf of `value` is being traced, so that it cannot be read."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def as_array(value: Data, name: str) -> Any:
+    """Returns a JAX array as it is, and anything else as a NumPy array of real numbers."""
+    if not isinstance(value, jax.Array):
+        try:
+            value = np.asarray(value)
+        except jax.errors.TracerArrayConversionError:
+            value = jnp.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if isinstance(value, np.ndarray):
+        if value.dtype == object:  # Nullable pandas columns arrive as boxed numbers.
+            value = np.asarray(value.tolist())
+        if not value.dtype.isnative:
+            value = value.astype(value.dtype.newbyteorder("="))
+        if value.dtype == np.longdouble:
+            value = value.astype(np.float64)
+    kind = getattr(value.dtype, "kind", None)
+    if kind not in ("b", "i", "u", "f") and not jnp.issubdtype(value.dtype, jnp.floating):
+        raise TypeError(
+            f"{name} must hold real numbers, got dtype {value.dtype}. Encode class names as "
+            "indices, and fill in missing values."
+        )
+    return value
+
+
+def loses_precision(value: Any) -> bool:
+    """Whether `value` has 64 bits on the host and would have 32 on the device."""
+    return value.dtype.itemsize == 8 and not jax.config.read("jax_enable_x64")
+
+
+def narrowed(value: Any) -> Any:
+    """Rounds as JAX would, except that a huge integer cannot wrap to a plausible one."""
+    if not loses_precision(value):
+        return value
+    if value.dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            return value.astype(np.float32)
+    lowest = _INT32.min if value.dtype.kind == "i" else 0
+    return np.clip(value, lowest, _INT32.max).astype(np.int32)
+
+
+def float_type(value: Any) -> Any:
+    """The dtype to compute in: float64 for float64, float32 for all else."""
+    return jnp.float64 if value.dtype == jnp.float64 else jnp.float32
+
+
+def count(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
+    """Checks a whole number that fixes a shape, and so cannot be traced."""
+    if isinstance(value, bool) or is_traced(value) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a Python integer (static under jit), got {value!r}.")
+    if not least <= value <= most:
+        limits = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be {limits}, got {value}.")
+    return operator.index(value)
+
+
+def number(value: Any, name: str, *, allow_zero: bool = False) -> Any:
+    """Checks a positive scalar. A traced one passes: test it with `in_range`."""
+    array = as_array(value, name)
+    if array.shape != ():
+        raise ValueError(f"{name} must be one number, got shape {array.shape}. Use jax.vmap.")
+    if not is_traced(array) and not in_range(float(array), allow_zero=allow_zero):
+        kind = "zero or positive" if allow_zero else "positive"
+        raise ValueError(f"{name} must be finite and {kind}, got {value}.")
+    return value if isinstance(value, int | float) else array
+
+
+def in_range(value: Any, *, allow_zero: bool = False) -> Any:
+    """Whether a number, traced or not, is finite and positive."""
+    return ((value >= 0) if allow_zero else (value > 0)) & (value < math.inf)
+
+
+def choice(value: str, name: str, options: Collection[str]) -> str:
+    """Checks that `value` is one of `options`."""
+    if value not in options:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}.")
+    return value

@@ -1,0 +1,91 @@
+"""The device side of the input layer: the one form that kernels see."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxcal._src.core import faults
+from jaxcal._src.core.inputs import Inputs
+from jaxcal._src.core.predictions import EPS, Predictions
+
+
+class Samples(NamedTuple):
+    """Checked data. A row that is invalid has weight zero here, and clears `valid`.
+
+    Attributes:
+        labels: int32 indices, or `(..., k)` distributions.
+        raw: The predictions as given. Rows of weight zero may hold anything.
+        top: Each row's largest value, if `raw` holds `(..., k)` logits.
+        weights: Finite and not negative.
+        valid: Whether all rows of nonzero weight keep the rules.
+        floored: Whether a true label has probability 0, so that log loss depends on `eps`.
+    """
+
+    labels: jax.Array
+    raw: Predictions
+    top: jax.Array
+    weights: jax.Array
+    valid: jax.Array
+    floored: jax.Array
+
+    @property
+    def live(self) -> jax.Array:
+        return self.weights > 0
+
+    @property
+    def is_soft(self) -> bool:
+        return self.labels.ndim > self.weights.ndim
+
+    @property
+    def predictions(self) -> Predictions:
+        """The predictions, with rows of weight zero made harmless."""
+        return self.raw.keep(self.live)
+
+    @property
+    def total(self) -> jax.Array:
+        """The number of rows that the weights stand for."""
+        return jnp.sum(self.weights)
+
+    @property
+    def share(self) -> jax.Array:
+        """The weights, scaled to sum to 1."""
+        return self.weights * ratio(1, self.total)
+
+    def mean(self, values: jax.Array) -> jax.Array:
+        """The weighted mean of one value per row."""
+        return jnp.sum(self.share * values)
+
+    def targets(self) -> jax.Array:
+        """The labels as `(..., k)` distributions."""
+        if self.is_soft:
+            return self.labels
+        return jax.nn.one_hot(self.labels, self.raw.classes, dtype=self.raw.dtype)
+
+    def outcomes(self) -> jax.Array:
+        """The labels of two classes as the share of class 1."""
+        return self.labels[..., 1] if self.is_soft else self.labels.astype(self.raw.dtype)
+
+
+def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
+    """Divides, giving 0 and a finite gradient where the denominator is 0."""
+    nonzero = denominator != 0
+    return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
+
+
+def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
+    """Checks the values of `inputs`, and puts them in the internal form."""
+    found = faults.inspect(inputs)
+    bad = faults.any_of(found.label_faults | found.prediction_faults) & (found.weights != 0)
+    weights = jnp.where(bad, 0, found.weights)
+    live, total = weights > 0, jnp.sum(weights)
+    valid = ~jnp.any(bad) & (total < jnp.inf) & (allow_empty | (total > 0))
+    labels = found.labels
+    if inputs.is_soft:
+        labels = jnp.where(live[..., None], labels, 1)
+        labels = jnp.where(labels < 0, 0, labels)
+        labels = labels / jnp.sum(labels, axis=-1, keepdims=True)
+    floored = jnp.zeros((), bool)
+    if not inputs.predictions.is_logits:
+        floored = jnp.any(live & (found.true_value < min(inputs.predictions.eps, EPS)))
+    return Samples(labels, inputs.predictions, found.top, weights, valid, floored)

@@ -1,0 +1,32 @@
+"""What lets one kernel serve unsharded arrays, Auto and Explicit meshes, and `shard_map`."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+
+def with_auto_axes(function: Callable[..., T], *args: Any, like: jax.Array | None = None) -> T:
+    """Calls `function` with Explicit mesh axes made Auto, so the compiler places its steps.
+
+    The result is replicated, or sharded as `like` is.
+    """
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(args))
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None:
+        return function(*args)
+    spec = PartitionSpec() if like is None else jax.typeof(like).sharding.spec
+    with jax.sharding.use_abstract_mesh(mesh):
+        placed = jax.sharding.auto_axes(
+            function, axes=mesh.explicit_axes, out_sharding=NamedSharding(mesh, spec)
+        )
+        return placed(*args)
+
+
+def varying_like(carry: T, data: jax.Array) -> T:
+    """Makes a loop's first carry vary over the `shard_map` axes that the scalar `data` does."""
+    return jax.tree.map(lambda leaf: leaf + jnp.zeros_like(data, jnp.result_type(leaf)), carry)

@@ -1,0 +1,1 @@
+"""Scores, calibration errors, tests and decompositions."""

@@ -1,0 +1,1 @@
+"""Choosing among many models, and correcting the optimism of the choice."""

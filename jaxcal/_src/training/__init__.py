@@ -1,0 +1,1 @@
+"""State that lives in a training loop."""

@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+DATA = Path(os.environ.get("JAXCAL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+# total loss, refinement, T, top-label error, Platt's a and b on the top label (float64 SciPy)
+KNOWN = {
+    "cifar10": (0.249171, 0.219638, 1.46636, 0.032588, 0.69878, -0.36263),
+    "imdb": (0.300577, 0.262508, 1.71815, 0.040395, 0.50883, 0.25693),
+}
+
+
+@pytest.fixture(params=list(KNOWN))
+def real(request):
+    """Real models' predictions, as `y`, `p`, their `paths` and the known values."""
+    paths = [DATA / f"{request.param}_{part}.npy" for part in ("labels", "probs")]
+    if not all(path.exists() for path in paths):
+        pytest.skip(f"the real predictions are not in {DATA}; set JAXCAL_TEST_DATA")
+    names = ("total", "refinement", "temperature", "error", "a", "b")
+    known = dict(zip(names, KNOWN[request.param], strict=True))
+    return type(
+        "Real", (), {"y": np.load(paths[0]), "p": np.load(paths[1]), "paths": paths} | known
+    )
+
+
+@pytest.fixture(params=["plain", "jit"])
+def mode(request):
+    """Wraps a function so that a test runs it plainly and under jit."""
+    return jax.jit if request.param == "jit" else lambda function: function
+
+
+@pytest.fixture
+def strict():
+    """Refuses implicit rank promotion, which hides broadcasting faults."""
+    with jax.numpy_rank_promotion("raise"):
+        yield
