@@ -1,6 +1,6 @@
 """What all calibrators share: how they are called."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,10 @@ class Calibrator(Record):
     Every calibrator has a `status`, and an `eps` at which it floors probabilities.
     """
 
+    if TYPE_CHECKING:  # Declared here, status and eps would be each subclass's first fields.
+
+        def __getattr__(self, name: str) -> Any: ...
+
     def __call__(self, y_pred: Data = None, *, logits: Data = None) -> jax.Array:
         """Returns calibrated probabilities, in the shape given.
 
@@ -28,9 +32,9 @@ class Calibrator(Record):
         Raises:
             ValueError: If a row is invalid. Under `jit` that row is NaN, and only that row.
         """
-        predictions = read_predictions(y_pred, logits, self.eps)  # type: ignore[attr-defined]
+        predictions = read_predictions(y_pred, logits, self.eps)
         self._check(predictions)
-        if jnp.ndim(self.status):  # type: ignore[attr-defined]
+        if jnp.ndim(self.status):
             raise ValueError("This is a batch of calibrators. Apply it under jax.vmap.")
         probabilities, first_faults = _apply(self, predictions)
         if not isinstance(probabilities, jax.core.Tracer):

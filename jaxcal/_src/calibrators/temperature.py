@@ -33,6 +33,9 @@ class Temperature(Calibrator):
     eps: float = static(default=EPS)
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
+        return as_logits(self._log_probabilities(predictions), predictions)
+
+    def _log_probabilities(self, predictions: Predictions) -> jax.Array:
         z = predictions.class_logits()
         temperature = jnp.asarray(self.temperature, z.dtype)
         temperature = temperature * jnp.where(arguments.in_range(temperature), 1, jnp.nan)
@@ -43,7 +46,7 @@ class Temperature(Calibrator):
         share = jnp.asarray(self.smoothing, z.dtype)
         log_uniform = jnp.log(jnp.where(share > 0, share, 1)) - math.log(z.shape[-1])
         mixed = jnp.logaddexp(log_q + jnp.log1p(-share), log_uniform)
-        return as_logits(jnp.where(share > 0, mixed, log_q), predictions)
+        return jnp.where(share > 0, mixed, log_q)
 
 
 def fit_temperature(

@@ -160,3 +160,8 @@ def describe(first: Any, rows: tuple[int, ...]) -> str | None:
             row = flat if len(rows) < 2 else tuple(map(int, np.unravel_index(flat, rows)))
             return str(message).format(row=row)
     return None
+
+
+def member(batch: T, index: Any) -> T:
+    """One member of a pytree whose leaves are stacked along their first axis."""
+    return jax.tree.map(lambda leaf: leaf[index], batch)

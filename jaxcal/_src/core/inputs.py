@@ -54,7 +54,7 @@ def read_inputs(
             "predictions (n,) or (n, 1) take labels (n,) or (n, 1); predictions (..., k) take "
             f"class indices (...) or soft labels (..., k).{hint}"
         )
-    if shape[-1:] == (0,) and len(shape) > 1 or (math.prod(rows) == 0 and not allow_empty):
+    if (shape[-1:] == (0,) and len(shape) > 1) or (math.prod(rows) == 0 and not allow_empty):
         raise ValueError(f"{predictions.name} is empty: it has shape {shape}.")
     if labels.shape == (*rows, 1):
         labels = labels.reshape(rows)

@@ -109,22 +109,32 @@ class Predictions(Record):
         return jnp.stack([jnp.where(z > 0, -z, 0), jnp.where(z > 0, 0, z)], axis=-1)
 
 
-def read_predictions(y_pred: Data, logits: Data, eps: float = EPS) -> Predictions:
-    """Converts whichever of `y_pred` and `logits` is given. The shape stays as it is."""
-    if (y_pred is None) == (logits is None):
-        raise TypeError("Pass exactly one of y_pred (probabilities) and the keyword logits.")
+def check_eps(eps: float) -> float:
+    """Checks a floor for probabilities. It is static, and float32 must be able to hold it."""
     if arguments.is_traced(eps) or not _SMALLEST_EPS <= eps < 0.5:
         raise ValueError(f"eps must be a Python number from {_SMALLEST_EPS:.1e} to 0.5, got {eps}.")
-    is_logits = logits is not None
-    given = logits if is_logits else y_pred
+    return float(eps)
+
+
+def one_of(y_pred: Data, logits: Data) -> tuple[str, Data]:
+    """The name and the value of the argument that is given."""
+    if (y_pred is None) == (logits is None):
+        raise TypeError("Pass exactly one of y_pred (probabilities) and the keyword logits.")
+    return ("y_pred", y_pred) if logits is None else ("logits", logits)
+
+
+def read_predictions(y_pred: Data, logits: Data, eps: float = EPS) -> Predictions:
+    """Converts whichever of `y_pred` and `logits` is given. The shape stays as it is."""
+    name, given = one_of(y_pred, logits)
+    eps, is_logits = check_eps(eps), logits is not None
     if isinstance(given, Predictions):
-        return dataclasses.replace(given, eps=float(eps))
-    values = arguments.as_array(given, "logits" if is_logits else "y_pred")
+        return dataclasses.replace(given, eps=eps)
+    values = arguments.as_array(given, name)
     is_binary = values.ndim < 2 or values.shape[-1] == 1
     residual = None
     if arguments.loses_precision(values):
         values, residual = _split_float64(np.asarray(values, np.float64), is_logits, is_binary)
-    return Predictions(values, residual, is_logits, is_binary, float(eps))
+    return Predictions(values, residual, is_logits, is_binary, eps)
 
 
 def _split_float64(values: Any, is_logits: bool, is_binary: bool) -> tuple[Any, Any]:

@@ -52,11 +52,12 @@ def reduce_last(terms: Terms, how: Sequence[Reduction], *operands: jax.Array) ->
     def in_blocks(*xs: jax.Array) -> list[jax.Array]:
         shape = xs[0].shape[:-1]
         flat = [x.reshape(math.prod(shape), x.shape[-1]) for x in xs]
-        blocks = _map_blocks(lambda _, *part: _reduce_folded(terms, how, *part), flat)
-        overlap = blocks[0].size - math.prod(shape)
-        return [jnp.append(x[:-1], x[-1, overlap:]).reshape(shape) for x in blocks]
+        parts = map_in_blocks(
+            lambda xs: _reduce_folded(terms, how, *xs), flat, _block_rows(flat[0])
+        )
+        return [part.reshape(shape) for part in parts]
 
-    return _by_platform(in_blocks, lambda *xs: _reduce_plainly(terms, how, *xs), *operands)
+    return _by_platform(in_blocks, lambda *xs: reduce_plainly(terms, how, *xs), *operands)
 
 
 def reduce_rows(
@@ -78,16 +79,17 @@ def reduce_rows(
         The sums and maxima over all rows.
     """
 
-    def block(is_new: Any, table: jax.Array, weights: jax.Array, *columns: jax.Array) -> Any:
+    def block(is_new: Any, arrays: Sequence[jax.Array]) -> Any:
+        table, weights, *columns = arrays
         return summarize(_reduce_folded, table, jnp.where(is_new, weights, 0), *columns)
 
     def in_blocks(table: jax.Array, *per_row: jax.Array) -> tuple[jax.Array, jax.Array]:
         flat = [table.reshape(-1, table.shape[-1]), *(x.reshape(-1) for x in per_row)]
-        sums, maxima = _map_blocks(block, flat)
+        sums, maxima = _stack_blocks(block, flat, _block_rows(flat[0]))
         return jnp.sum(sums, axis=0), jnp.max(maxima, axis=0)
 
     return _by_platform(
-        in_blocks, lambda *xs: summarize(_reduce_plainly, *xs), table, weights, *columns
+        in_blocks, lambda *xs: summarize(reduce_plainly, *xs), table, weights, *columns
     )
 
 
@@ -111,23 +113,39 @@ def _by_platform(on_cpu: Callable[..., Any], elsewhere: Callable[..., Any], *arg
     return lax.platform_dependent(*args, cpu=on_cpu, default=elsewhere)
 
 
-def _map_blocks(function: Callable[..., Any], arrays: Sequence[jax.Array]) -> Any:
-    """Stacks `function(is_new, *block)` over equal blocks; the last overlaps the one before."""
-    rows = len(arrays[0])
-    blocks = min(-(-arrays[0].size // _BLOCK_ELEMENTS), rows)
-    if blocks <= 1:
-        return jax.tree.map(lambda x: x[None], function(True, *arrays))
-    size = -(-rows // blocks)
+def map_in_blocks(function: Callable[[Any], Any], tree: Any, most_rows: int) -> Any:
+    """Applies a row-by-row `function` to a pytree in blocks of rows, compiling it once."""
+    rows = len(jax.tree.leaves(tree)[0])
+
+    def join(blocks: jax.Array) -> jax.Array:
+        overlap = blocks.shape[0] * blocks.shape[1] - rows
+        whole = blocks[:-1].reshape((len(blocks) - 1) * blocks.shape[1], *blocks.shape[2:])
+        return jnp.concatenate([whole, blocks[-1, overlap:]])
+
+    return jax.tree.map(join, _stack_blocks(lambda _, part: function(part), tree, most_rows))
+
+
+def _block_rows(table: jax.Array) -> int:
+    return max(1, _BLOCK_ELEMENTS // table.shape[-1])
+
+
+def _stack_blocks(function: Callable[[Any, Any], Any], tree: Any, most_rows: int) -> Any:
+    """Stacks `function(is_new, block)` over equal blocks; the last overlaps the one before."""
+    rows = len(jax.tree.leaves(tree)[0])
+    if rows <= most_rows:
+        return jax.tree.map(lambda x: x[None], function(True, tree))
+    size = math.ceil(rows / math.ceil(rows / most_rows))
 
     def block(first: jax.Array) -> Any:
         start = jnp.minimum(first, rows - size)
-        parts = (lax.dynamic_slice_in_dim(x, start, size) for x in arrays)
-        return function(start + jnp.arange(size) >= first, *parts)
+        part = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), tree)
+        return function(start + jnp.arange(size) >= first, part)
 
     return lax.map(block, jnp.arange(0, rows, size))
 
 
-def _reduce_plainly(terms: Terms, how: Sequence[Reduction], *xs: jax.Array) -> list[jax.Array]:
+def reduce_plainly(terms: Terms, how: Sequence[Reduction], *xs: jax.Array) -> list[jax.Array]:
+    """`reduce_last` as on an accelerator, in code that can be differentiated."""
     return [op.along(term, axis=-1) for op, term in zip(how, terms(*xs), strict=True)]
 
 
@@ -154,7 +172,7 @@ def _reduce_folded(terms: Terms, how: Sequence[Reduction], *xs: jax.Array) -> li
     if width <= _UNROLLED:
         results = _reduce_together(partial, how, -1)
     else:
-        results = _reduce_plainly(lambda *parts: parts, how, *partial)
+        results = reduce_plainly(lambda *parts: parts, how, *partial)
     if cut == length:
         return results
     tail = _reduce_together(terms(*(x if x.shape[-1] == 1 else x[..., cut:] for x in xs)), how, -1)

@@ -1,0 +1,101 @@
+"""One Platt curve for each named output of a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxcal._src.calibrators import platt
+from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
+from jaxcal._src.core import arguments, calls
+from jaxcal._src.core.arguments import Data
+from jaxcal._src.core.inputs import Inputs, read_inputs
+from jaxcal._src.core.logistic_solver import Problem
+from jaxcal._src.core.predictions import require_binary
+from jaxcal._src.core.samples import prepare
+from jaxcal._src.core.sharding import with_auto_axes
+
+
+def fit_heads(
+    heads: Mapping[str, Sequence[Data]],
+    *,
+    l2: Any = 1e-3,
+    max_iter: Any = 100,
+    smoothing: bool = False,
+) -> dict[str, Platt]:
+    """Fits a Platt curve for each head, all in one vmapped solve.
+
+    Args:
+        heads: Maps a name to `(y_true, y_pred)` or `(y_true, y_pred, sample_weight)`. Heads may
+            differ in length.
+        l2: As in `fit_platt`.
+        max_iter: As in `fit_platt`.
+        smoothing: As in `fit_platt`.
+
+    Example:
+        >>> curves = jaxcal.fit_heads({"act": ([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])})
+        >>> print(curves["act"].items)
+        4
+    """
+    inputs = [_read_head(name, head) for name, head in heads.items()]
+    if not inputs:
+        return {}
+    options = smoothing, arguments.number(l2, "l2", allow_zero=True)
+    results = _fit_all(inputs, *options, arguments.number(max_iter, "max_iter"))
+    for name, given, (_, report) in zip(heads, inputs, results, strict=True):
+        calls.announce(report, given, uses_eps=True, subject=f"Head {name!r}: ")
+    return {name: curve for name, (curve, _) in zip(heads, results, strict=True)}
+
+
+def apply_head(
+    calibration: Mapping[str, Calibrator] | None, name: str, y_pred: Data, *, strict: bool = False
+) -> Any:
+    """Calibrates the probabilities of one head.
+
+    Args:
+        calibration: From `fit_heads` or `load_calibration`, or None.
+        name: The head.
+        y_pred: Its probabilities.
+        strict: Raise `KeyError` if the head has no calibrator. By default `y_pred` then comes
+            back as it is.
+    """
+    if calibration and name in calibration:
+        if not callable(calibration[name]):
+            raise TypeError(f"Head {name!r} is not a calibrator. Read files by load_calibration.")
+        return calibration[name](y_pred)
+    if strict:
+        raise KeyError(f"No calibrator for head {name!r}; there are {list(calibration or ())}.")
+    return y_pred
+
+
+def _read_head(name: str, head: Sequence[Data]) -> Inputs:
+    try:
+        if not isinstance(head, tuple | list) or len(head) not in (2, 3):
+            raise TypeError("expected (y_true, y_pred) or (y_true, y_pred, sample_weight).")
+        inputs = read_inputs(head[0], head[1], None, head[2] if head[2:] else None, PLATT_EPS)
+        require_binary(inputs.predictions, "A Platt curve")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Head {name!r}: {error}") from None
+    return inputs
+
+
+@jax.jit
+def _fit_all(*args: Any) -> list[tuple[Platt, jax.Array]]:
+    return with_auto_axes(_pad_and_solve, *args)
+
+
+def _pad_and_solve(
+    inputs: list[Inputs], smoothing: Any, l2: Any, max_iter: Any
+) -> list[tuple[Platt, jax.Array]]:
+    heads = [prepare(given) for given in inputs]
+    longest = max(head.weights.size for head in heads)
+
+    def padded(problem: Problem) -> Problem:
+        return jax.tree.map(lambda x: jnp.pad(x, (0, longest - len(x))) if x.ndim else x, problem)
+
+    members = [(padded(platt.pose(head, smoothing, l2)), head.total, head.valid) for head in heads]
+    batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
+    curves = jax.vmap(lambda *member: platt.solve(*member, max_iter, PLATT_EPS))(*batch)
+    return [calls.conclude(calls.member(curves, i), head) for i, head in enumerate(heads)]

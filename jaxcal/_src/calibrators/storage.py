@@ -1,0 +1,103 @@
+"""Reading and writing the "calibration" key of a model's config.json."""
+
+import json
+import math
+import os
+import shutil
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.calibrators.entries import from_entry, to_entry
+from jaxcal._src.core.status import warn_of
+
+
+def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Calibrator]) -> None:
+    """Stores calibrators by head in a JSON file, keeping every other key and head.
+
+    The file is created if it is missing, and is replaced atomically.
+
+    Raises:
+        ValueError: If a calibrator is invalid or does not rise, or the file is damaged. The file
+            is then left as it was.
+    """
+    if not isinstance(calibration, Mapping):
+        raise TypeError("calibration must map names to calibrators, as {'head': calibrator} does.")
+    entries = {}
+    for name, calibrator in calibration.items():
+        if not isinstance(name, str):
+            raise TypeError(f"The name of a head must be a string, got {name!r}.")
+        try:
+            entries[name] = to_entry(calibrator)
+        except ValueError as error:
+            raise ValueError(f"Cannot save head {name!r}: {error}.") from None
+    target = Path(path).resolve()
+    config = _read_config(path) if target.exists() else {}
+    config["calibration"] = (config.get("calibration") or {}) | entries
+    if place := next(_non_finite(config, ""), None):
+        raise ValueError(f"{path}: {place} is NaN or infinite, which standard JSON cannot hold.")
+    _replace(target, (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def load_calibration(path: str | os.PathLike[str]) -> dict[str, Calibrator]:
+    """Reads the calibrators of a JSON file, by head. A file with none gives an empty dict.
+
+    Raises:
+        ValueError: If the file is damaged. The message names the place.
+    """
+    calibration: dict[str, Calibrator] = {}
+    for name, entry in (_read_config(path).get("calibration") or {}).items():
+        place = f"{path}: calibration, head {name!r}: "
+        try:
+            calibration[name] = calibrator = from_entry(entry)
+        except ValueError as error:
+            raise ValueError(f"{place}{error}") from None
+        warn_of(calibrator.status, place)
+    return calibration
+
+
+def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+    try:
+        config = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(config, dict):
+        raise ValueError(f"{path}: the top level must be a JSON object.")
+    if not isinstance(config.get("calibration"), dict | None):
+        raise ValueError(f'{path}: "calibration" must be an object with one entry a head.')
+    return config
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in merged:
+            raise ValueError(f"the key {key!r} appears twice in one object")
+        merged[key] = value
+    return merged
+
+
+def _non_finite(value: Any, place: str) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _non_finite(child, f"{place}[{key!r}]")
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield place
+
+
+def _replace(target: Path, content: bytes) -> None:
+    draft = target.with_name(f".jaxcal-{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from None
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,54 @@
+"""Smooth calibration error."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcal._src.core import calls
+from jaxcal._src.core.arguments import Data
+from jaxcal._src.core.inputs import read_inputs
+from jaxcal._src.core.ranking import sum_by_bin
+from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.metrics.forecasts import forecasts_of
+
+_INTERVALS = 2048
+_STEPS = 24
+
+
+def smooth_calibration_error(
+    y_true: Data, y_pred: Data = None, *, logits: Data = None, sample_weight: Data = None
+) -> jax.Array:
+    """Calibration error with no bins to choose (Błasiok and Nakkiran, arXiv 2309.12236).
+
+    E(σ) is the L1 norm of the residuals y - p, smoothed along p by a Gaussian of width σ that is
+    reflected at 0 and 1. The result is the fixed point E(σ) = σ. It judges class 1 for binary
+    predictions, and the top label for `(..., k)` ones.
+    """
+    return calls.run(_smooth_error, read_inputs(y_true, y_pred, logits, sample_weight))
+
+
+def _smooth_error(samples: Samples) -> jax.Array:
+    y, p, w = forecasts_of(samples)
+    residual = ratio(w, samples.total) * (y - p)
+    cell = jnp.minimum((p * _INTERVALS).astype(jnp.int32), _INTERVALS - 1)
+    upper = p * _INTERVALS - cell
+    nodes = sum_by_bin(residual * (1 - upper), cell, _INTERVALS + 1)
+    nodes += sum_by_bin(residual * upper, cell + 1, _INTERVALS + 1)
+    # Reflection makes the signal even with period 2, so smoothing scales its cosine series.
+    spectrum = 2 * jnp.fft.rfft(nodes, 2 * _INTERVALS).real
+    frequency = jnp.pi * jnp.arange(_INTERVALS + 1, dtype=p.dtype)
+
+    def error(width: jax.Array) -> jax.Array:
+        smoothed = jnp.fft.irfft(spectrum * jnp.exp(-((frequency * width) ** 2) / 2))
+        return jnp.sum(jnp.abs(smoothed)) / 2
+
+    def bisect(step: Any, width: jax.Array) -> jax.Array:
+        return width + jnp.sign(error(width) - width) * jnp.exp2(-2 - step.astype(p.dtype))
+
+    width = lax.fori_loop(jnp.int32(0), jnp.int32(_STEPS), bisect, jnp.full_like(nodes[0], 0.5))
+    # One Newton step on E(σ) - σ changes nothing in the value, and gives the implicit derivative.
+    width = lax.stop_gradient(width)
+    value, slope = jax.jvp(error, (width,), (jnp.ones_like(width),))
+    return jnp.maximum(width + (value - width) / (1 - lax.stop_gradient(slope)), 0)

@@ -1,0 +1,53 @@
+"""Flax NNX metrics. Needs the `nnx` extra."""
+
+from typing import Any
+
+import jax
+
+import jaxcal
+from jaxcal._extras import needs
+
+with needs("nnx"):
+    from flax import nnx
+
+__all__ = ["CalibrationError", "Decomposition"]
+
+
+class _Streamed(nnx.Metric):
+    """Holds a streaming state's leaves as NNX metric state."""
+
+    def __init__(self, empty: Any) -> None:
+        (sums, errors), self._structure = jax.tree.flatten(empty)
+        self.sums, self.errors = nnx.metrics.MetricState(sums), nnx.metrics.MetricState(errors)
+
+    @property
+    def stream(self) -> Any:
+        """The streaming state so far."""
+        return jax.tree.unflatten(self._structure, [self.sums[...], self.errors[...]])
+
+    def reset(self) -> None:
+        """Forgets all rows."""
+        self.sums[...] = self.errors[...] = jax.numpy.zeros_like(self.sums[...])
+
+    def update(self, *, logits: Any, labels: Any, mask: Any = None, **_: Any) -> None:  # type: ignore[override]
+        """Adds a batch. `mask` may hold weights; other keywords are for other metrics."""
+        stream = self.stream.update(labels, logits=logits, sample_weight=mask)
+        self.sums[...], self.errors[...] = stream.sums, stream.errors
+
+    def compute(self) -> Any:
+        """The result for all rows since the last reset."""
+        return self.stream.compute()
+
+
+class Decomposition(_Streamed):
+    """`jaxcal.StreamingDecomposition` as an `nnx.Metric`; `compute` gives its dict."""
+
+    def __init__(self, temperature_range: tuple[float, float] = (1 / 16, 16)) -> None:
+        super().__init__(jaxcal.StreamingDecomposition.empty(temperature_range))
+
+
+class CalibrationError(_Streamed):
+    """`jaxcal.StreamingCalibrationError` as an `nnx.Metric`."""
+
+    def __init__(self, bins: int = 15) -> None:
+        super().__init__(jaxcal.StreamingCalibrationError.empty(bins))
