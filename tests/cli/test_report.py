@@ -1,0 +1,197 @@
+import tracemalloc
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
+
+import jaxcal
+from jaxcal.cli import arrays, console, measures
+from jaxcal.cli.pairs import Chunk, Pair
+
+REPORT = "report --labels y.npy --logits"
+STREAM = "--max-memory 0.0004"  # Chunks of 16 rows, which divide neither 120 nor a fold's 24.
+either_way = pytest.mark.parametrize("how", ["", STREAM], ids=["whole", "streamed"])
+
+
+@pytest.fixture
+def stack(data):
+    """Four checkpoints, saved as 0.npy to 3.npy. The second has diverged."""
+    noise = np.random.default_rng(1).normal(size=(4, *data.z.shape))
+    stack = (data.z + noise * np.array([1.5, 0, 0.5, 0.7])[:, None, None]).astype(np.float32)
+    stack[1, 77] = np.nan
+    for i, z in enumerate(stack):
+        np.save(f"{i}.npy", z)
+    return stack
+
+
+def test_real_predictions(command, real):
+    (found,) = command.json("report --labels", real.paths[0], "--probs", real.paths[1])["files"]
+    assert found["total_loss"] == pytest.approx(real.total, abs=1e-5)
+    assert found["refinement_loss"] == pytest.approx(real.refinement, abs=1e-5)
+    assert found["optimal_temperature"] == pytest.approx(real.temperature, abs=1e-4)
+    assert found["calibration_error"] == pytest.approx(real.error, abs=1e-5)
+
+
+@either_way
+def test_every_value(command, data, how):
+    z, y = data.z.astype(float), data.y
+
+    def loss(temperature):
+        return -log_softmax(z / temperature, axis=1)[np.arange(120), y].mean()
+
+    best = minimize_scalar(loss, bounds=(0.1, 10), options={"xatol": 1e-8})
+    p = softmax(z, axis=1)
+    gaps = np.bincount(np.ceil(p.max(1) * 15).astype(int), (p.argmax(1) == y) - p.max(1))
+    expected = {
+        "file": "z.npy",
+        "streamed": bool(how),
+        "status": "OK",
+        "error": None,
+        "total_loss": loss(1),
+        "refinement_loss": best.fun,
+        "calibration_loss": loss(1) - best.fun,
+        "calibration_fraction": 1 - best.fun / loss(1),
+        "optimal_temperature": best.x,
+        "calibration_error": np.abs(gaps).sum() / 120,
+        "brier_score": np.sum((p - np.eye(3)[y]) ** 2) / 120,
+        "accuracy": np.mean(p.argmax(1) == y),
+    }
+    assert command.json(f"{REPORT} z.npy {how}") == {
+        "labels": "y.npy",
+        "rows": 120,
+        "classes": 3,
+        "files": [pytest.approx(expected, abs=2e-5)],
+        "best": None,
+    }
+    lines = command(f"{REPORT} z.npy {how}").out.splitlines()
+    assert lines[0] == "z.npy: 120 rows, 3 classes"
+    assert float(lines[2].removeprefix("Refinement loss")) == pytest.approx(best.fun, abs=1e-5)
+
+
+@either_way
+def test_checkpoints_agree_with_select_checkpoint(command, data, stack, how):
+    with pytest.warns(jaxcal.CalibrationWarning, match="INVALID_INPUT"):
+        expected = jaxcal.select_checkpoint(jax.random.key(0), data.y, logits=stack)
+    line = f"{REPORT} 0.npy 1.npy 2.npy 3.npy {how}"
+    report = command.json(line)
+    assert report["best"] == {
+        "index": int(expected.best),
+        "file": f"{expected.best}.npy",
+        "corrected_loss": pytest.approx(float(expected.corrected_loss), abs=1e-5),
+        "interval": pytest.approx(expected.interval.tolist(), abs=1e-5),
+    }
+    diverged = report["files"][1]
+    assert (diverged["status"], diverged["refinement_loss"]) == ("INVALID_INPUT", None)
+    assert "NaN or +inf in row 77." in diverged["error"]
+
+    result = command(line)
+    assert result.out.splitlines()[3].startswith("1.npy  INVALID_INPUT: the --logits array holds")
+    *_, best, corrected = result.out.splitlines()
+    assert best == f"Best: {expected.best}.npy"
+    assert corrected.startswith(f"Corrected loss: {report['best']['corrected_loss']:.6f} (95%")
+    assert "warning: 1.npy: " in result.err
+    assert "3.npy (4 of 4)" in result.err
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values"),
+    [
+        ("y_pred", np.array([1 - 1e-12, 0, 0.3, 1.00001])),
+        ("y_pred", np.array([[0, 1], [0.2, 0.8], [0.6, 0.4], [1.00001, 1e-5]])),
+        ("logits", np.array([-3, 0, 2, 40], np.int8)),
+        ("logits", np.array([[1, 2], [-65504, 0], [3, 1], [0, -np.inf]], np.float16)),
+    ],
+)
+def test_held_out_rows_are_scaled_as_the_library_scales(keyword, values):
+    z = measures._scaled_logits(Chunk(None, None, None, values, keyword), np.full(4, 1e4, "f4"))
+    found = softmax(z, axis=1) if z.ndim == 2 else 1 / (1 + np.exp(-z))
+    expected = jaxcal.apply_temperature_scaling(temperature=1e4, **{keyword: values})
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@either_way
+def test_an_error_names_the_row_of_the_file(command, data, how):
+    data.z[101, 1] = np.nan
+    np.save("nan.npy", data.z)
+    assert command.failure(f"{REPORT} nan.npy {how}") == (
+        "nan.npy: the --logits array holds NaN or +inf in row 101. Remove such rows from both "
+        "files."
+    )
+    message = command.failure(f"{REPORT} nan.npy nan.npy {how}")
+    assert message.startswith("every file is invalid. The first is nan.npy: ")
+    assert "row 101." in message
+
+    data.y[50] = -100
+    np.save("y.npy", data.y.reshape(8, 15))
+    np.save("z.npy", np.load("z.npy").reshape(8, 15, 3))
+    message = command.failure(f"{REPORT} z.npy z.npy {how}")
+    assert message.startswith("y.npy: the label array is out of range in row (3, 5)")
+
+
+def test_checkpoints_must_match_and_have_rows_enough(command, data):
+    np.save("wide.npy", np.zeros((120, 4)))
+    assert "(120, 4), but that of z.npy is (120, 3)" in command.failure(f"{REPORT} z.npy wide.npy")
+    np.save("y.npy", data.y[:4])
+    np.save("z.npy", data.z[:4])
+    assert "needs 5 rows or more, got 4" in command.failure(f"{REPORT} z.npy z.npy")
+
+
+def test_probabilities_given_as_logits_get_a_warning(command, data):
+    np.save("p.npy", softmax(data.z, axis=1))
+    assert command(f"{REPORT} z.npy").err == ""
+    assert "p.npy: these look like probabilities" in command(f"{REPORT} p.npy").err
+
+
+def test_a_status_is_one_line_of_warning(command, data):
+    y = data.z.argmax(axis=1)
+    np.save("y.npy", y)
+    result = command(f"{REPORT} z.npy")
+    (warning,) = result.err.splitlines()
+    assert warning.startswith("jaxcal: warning: z.npy: SEPARABLE")
+    assert "smoothing" not in warning
+    assert (result.code, result.out.split()[-1]) == (0, "SEPARABLE")
+
+    y[0] = (y[0] + 1) % 3
+    np.save("y.npy", y)
+    assert "SEPARABLE without one of the folds" in command(f"{REPORT} z.npy z.npy").err
+
+
+def test_a_stream_finds_far_temperatures_and_shows_progress(command, data, monkeypatch):
+    (near,) = command.json(f"{REPORT} z.npy")["files"]
+    np.save("z.npy", data.z * 100)
+    (far,) = command.json(f"{REPORT} z.npy {STREAM}")["files"]
+    assert far["optimal_temperature"] == pytest.approx(100 * near["optimal_temperature"], rel=1e-4)
+    monkeypatch.setattr(console, "_PROGRESS_SECONDS", 0)
+    assert "jaxcal: z.npy: 50%\n" in command(f"{REPORT} z.npy {STREAM}").err
+
+
+def test_a_stream_holds_a_small_part_of_the_file(data):
+    np.save("y.npy", np.zeros((40, 50), np.int8))
+    np.save("z.npy", np.zeros((40, 50, 500), np.float32, order="F"))
+    pair = Pair(arrays.describe("y.npy"), arrays.describe("z.npy"), True, 0.2)
+    tracemalloc.start()
+    rows = sum(chunk.live.sum() for _, chunk in pair.chunks())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows == 2000
+    assert peak < Path("z.npy").stat().st_size / 4
+
+
+@either_way
+def test_the_calibrated_curve(data, how):
+    pair = Pair(arrays.describe("y.npy"), arrays.describe("z.npy"), True, 0.0004 if how else 1)
+    confidence = softmax(data.z / 2, axis=1).max(axis=1)
+    counts = np.histogram(confidence, np.linspace(0, 1, 16))[0]
+    np.testing.assert_array_equal(measures.calibrated_curve(pair, 2.0).counts, counts)
+
+
+def test_pictures(command, stack):
+    assert command(f"{REPORT} 0.npy --plot one.PNG").code == 0
+    assert Path("one.PNG").read_bytes().startswith(b"\x89PNG")
+    assert command(f"{REPORT} 0.npy 1.npy 2.npy --plot all.svg").code == 0
+    assert all(text in Path("all.svg").read_text() for text in ("2.npy", "Refinement loss"))
+    assert "needs a suffix" in command.failure(f"{REPORT} 0.npy --plot 1.npy")
+    assert "no directory out" in command.failure(f"{REPORT} 0.npy --plot out/a.png")
