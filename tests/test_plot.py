@@ -1,0 +1,167 @@
+import importlib
+import io
+import sys
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from matplotlib import pyplot as plt
+from scipy import stats
+
+import jaxcal
+from jaxcal import plot
+
+NAN = np.nan
+EDGES = np.linspace(0, 1, 5)
+CURVE = jaxcal.ReliabilityCurve(
+    np.array([0.1, NAN, 0.6, 0.9]), np.array([0, NAN, 0.5, 0.8]), np.array([4, 0, 10, 50]), EDGES
+)
+PARTS = {
+    "total_loss": np.array([0.9, 0.6, NAN, 0.7, 0.8]),
+    "refinement_loss": np.array([0.8, 0.55, NAN, 0.5, 0.52]),
+}
+AWKWARD = r"_cost $\nosuchcommand$"
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture
+def validation():
+    """The fields that the results of `cross_validate` and `select_checkpoint` share."""
+    return SimpleNamespace(
+        best=2,
+        cv_loss=1.0,
+        tibshirani=SimpleNamespace(corrected_loss=1.5, standard_error=0.25),
+        bootstrap=SimpleNamespace(corrected_loss=1.2, interval=np.array([0.9, 1.6])),
+    )
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def dots(ax):
+    return [line.get_xydata().tolist() for line in ax.lines if line.get_marker() == "o"]
+
+
+def render(ax):
+    ax.figure.savefig(io.BytesIO(), format="svg")
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    monkeypatch.delitem(sys.modules, "jaxcal.plot")
+    with pytest.raises(ModuleNotFoundError, match="'plot' extra"):
+        importlib.import_module("jaxcal.plot")
+
+
+class TestReliabilityDiagram:
+    def test_points_counts_and_band(self):
+        ax = plot.reliability_diagram(CURVE)
+        assert dots(ax) == [[[0.1, 0], [0.6, 0.5], [0.9, 0.8]]]
+        counts, edges, _ = ax.child_axes[-1].patches[0].get_data()
+        assert (counts.tolist(), edges.tolist()) == ([4, 0, 10, 50], EDGES.tolist())
+        band = ax.collections[0].get_paths()[0].vertices
+        for x, events, rows in ((0.1, 0, 4), (0.6, 5, 10), (0.9, 40, 50)):
+            drawn = band[band[:, 0] == x, 1]
+            wilson = stats.binomtest(events, rows).proportion_ci(method="wilson")
+            assert (drawn.min(), drawn.max()) == pytest.approx(tuple(wilson), abs=1e-6)
+
+    def test_before_and_after_on_given_axes(self):
+        _, given = plt.subplots()
+        after = jaxcal.ReliabilityCurve([0.7], [0.75], [4], [0, 1])
+        ax = plot.reliability_diagram(CURVE, after, labels=(AWKWARD, "After"), ax=given)
+        assert (ax, len(plt.get_fignums())) == (given, 1)
+        assert legend(ax) == [AWKWARD, "After", "Perfect calibration"]
+        assert ax.lines[-1].get_xydata() == pytest.approx(np.array([[0.7, 0.75]]))
+        lone_bar = ax.collections[-1].get_segments()[0][:, 1]
+        assert lone_bar == pytest.approx(tuple(stats.binomtest(3, 4).proportion_ci(0.95, "wilson")))
+        render(ax)
+
+    @pytest.mark.parametrize(
+        ("curves", "labels", "error", "message"),
+        [
+            (([0, 1], [0.2, 0.7]), "ab", TypeError, "jaxcal.reliability_curve"),
+            ((CURVE, CURVE), ["one"], ValueError, "a name for each"),
+            ((CURVE,), "model", ValueError, "a name for each"),
+            ((CURVE._replace(counts=np.full(4, NAN)),), ["a"], ValueError, "no rows"),
+            ((jax.tree.map(np.atleast_2d, CURVE),), ["a"], ValueError, "a batch"),
+        ],
+    )
+    def test_bad_input_leaves_no_figure(self, curves, labels, error, message):
+        with pytest.raises(error, match=message):
+            plot.reliability_diagram(*curves, labels=labels)
+        assert not plt.get_fignums()
+
+
+class TestDecompositionCurve:
+    @pytest.mark.parametrize(
+        "parts", [PARTS, [{key: PARTS[key][i] for key in PARTS} for i in range(5)]]
+    )
+    def test_both_minima_are_marked(self, parts):
+        ax = plot.decomposition_curve(parts)
+        assert dots(ax) == [[[1, 0.6]], [[3, 0.5]]]
+        assert legend(ax)[-2:] == ["Least total: 0.6 at 1", "Least refinement: 0.5 at 3"]
+        curves = [line.get_ydata() for line in ax.lines if line.get_marker() == "."]
+        np.testing.assert_array_equal(curves, list(PARTS.values()))
+
+    @pytest.mark.parametrize("unit", [100, 0.25])
+    def test_numeric_steps_on_given_axes(self, unit):
+        _, given = plt.subplots()
+        ax = plot.decomposition_curve(PARTS, steps=unit * np.arange(5), ax=given)
+        assert ax is given
+        assert dots(ax) == [[[unit, 0.6]], [[3 * unit, 0.5]]]
+
+    def test_names_stay_text_and_may_repeat(self):
+        names = ["a.npy", AWKWARD, "a.npy", "d.npy", "e.npy"]
+        ax = plot.decomposition_curve(PARTS, steps=names, xlabel=AWKWARD)
+        render(ax)
+        assert [label.get_text() for label in ax.get_xticklabels()] == names
+        assert legend(ax)[-2] == f"Least total: 0.6 at {AWKWARD}"
+
+    def test_many_names_are_thinned(self):
+        parts = dict.fromkeys(PARTS, np.ones(120))
+        ax = plot.decomposition_curve(parts, steps=[f"{i}.npy" for i in range(120)])
+        assert ax.get_xticks().tolist() == list(range(0, 120, 10))
+
+    def test_a_run_that_diverged_has_no_minimum(self):
+        assert dots(plot.decomposition_curve(dict.fromkeys(PARTS, (NAN, np.inf)))) == []
+
+    @pytest.mark.parametrize(
+        ("parts", "steps", "error", "message"),
+        [
+            (PARTS, [1, 2], ValueError, "5 checkpoints"),
+            ([], None, ValueError, "one value a checkpoint"),
+            (dict.fromkeys(PARTS, np.ones((2, 2))), None, ValueError, "one value a checkpoint"),
+            ([0.5, 0.4], None, TypeError, "total_loss"),
+        ],
+    )
+    def test_bad_input(self, parts, steps, error, message):
+        with pytest.raises(error, match=message):
+            plot.decomposition_curve(parts, steps=steps)
+
+
+class TestSelectionEstimates:
+    def test_cross_validation(self, validation):
+        _, given = plt.subplots()
+        ax = plot.selection_estimates(validation, ax=given)
+        assert ax is given
+        assert dots(ax) == [[[1.0, 0]], [[1.5, 1]], [[1.2, 2]]]
+        bars = [list(line.get_xdata()) for line in ax.lines if line.get_marker() == "|"]
+        assert bars == [[1.25, 1.75], [0.9, 1.6]]
+        assert "index 2" in ax.get_xlabel()
+
+    def test_a_checkpoint_also_has_an_in_sample_loss(self, validation):
+        ax = plot.selection_estimates(SimpleNamespace(**vars(validation), refinement_loss=0.5))
+        assert (ax.get_yticklabels()[0].get_text(), dots(ax)[0]) == ("In-sample", [[0.5, 0]])
+
+    def test_bad_input(self, validation):
+        with pytest.raises(TypeError, match="select_checkpoint"):
+            plot.selection_estimates(PARTS)
+        with pytest.raises(ValueError, match="a batch"):
+            plot.selection_estimates(SimpleNamespace(**vars(validation) | {"best": [0, 1]}))
