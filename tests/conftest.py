@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 
+# Most of the suite's time is compilation, which costs less in one piece.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 

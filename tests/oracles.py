@@ -30,7 +30,7 @@ def _centred(y, z, w):
     z = np.asarray(z).astype(np.float64)
     z = np.stack([np.zeros_like(z), z], -1) if z.ndim == 1 else z
     y = np.asarray(y)
-    y = y.astype(np.float64) if y.ndim == 2 else np.eye(z.shape[-1])[y.astype(int)]
+    y = y.astype(np.float64) if y.ndim == 2 else y[:, None] == np.arange(z.shape[-1])
     w = np.ones(len(z)) if w is None else np.asarray(w, np.float64)
     d = z - z.max(-1, keepdims=True)
     return d, -(y * np.where(y > 0, d, 0)).sum(-1) @ w / w.sum(), w / w.sum()
@@ -50,7 +50,7 @@ def temperature(y, z, w=None):
     def slope(log_beta):
         return (special.softmax(np.exp(log_beta) * d, -1) * d).sum(-1) @ w + margin
 
-    return np.exp(-optimize.brentq(slope, -50, 50, xtol=1e-13))
+    return np.exp(-optimize.brentq(slope, -40, 40, xtol=1e-13))
 
 
 def decomposition(y, z, w=None):

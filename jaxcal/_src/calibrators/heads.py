@@ -1,5 +1,6 @@
 """One Platt curve for each named output of a model."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -97,5 +98,5 @@ def _pad_and_solve(
 
     members = [(padded(platt.pose(head, smoothing, l2)), head.total, head.valid) for head in heads]
     batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
-    curves = jax.vmap(lambda *member: platt.solve(*member, max_iter, PLATT_EPS))(*batch)
+    curves = jax.vmap(functools.partial(platt.solve, max_iter=max_iter, eps=PLATT_EPS))(*batch)
     return [calls.conclude(calls.member(curves, i), head) for i, head in enumerate(heads)]

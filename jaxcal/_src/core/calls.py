@@ -12,7 +12,7 @@ from jaxcal._src.core import faults
 from jaxcal._src.core.inputs import Inputs
 from jaxcal._src.core.samples import Samples, prepare
 from jaxcal._src.core.sharding import with_auto_axes
-from jaxcal._src.core.status import Status, warn, warn_of
+from jaxcal._src.core.status import Status, warn, warn_of, warn_of_floor
 
 T = TypeVar("T")
 
@@ -99,7 +99,7 @@ def announce(
         subject: A prefix for messages, such as the name of a head.
         forgive_predictions: Only warn of invalid predictions, as of a run that diverged.
     """
-    fetched = fetch(report) if isinstance(report, jax.Array) else report
+    fetched = fetch(report)
     if fetched is None:
         return
     status, floored = fetched.tolist()
@@ -110,10 +110,7 @@ def announce(
         warn(f"{subject}INVALID_INPUT: {cause}")
         return
     if floored and uses_eps:
-        warn(
-            f"{subject}A true label has probability 0, which was floored at eps = "
-            f"{inputs.predictions.eps:.3g}, so the result depends on eps. Pass logits if you can."
-        )
+        warn_of_floor(inputs.predictions.eps, subject)
     warn_of(status, subject)
 
 

@@ -36,8 +36,10 @@ def rank(
     index = lax.iota(jnp.int32, len(scores))
     *keys, order = lax.sort([*keys, index], num_keys=len(keys), is_stable=False)
     changes = jnp.any(jnp.stack([key[1:] != key[:-1] for key in keys]), axis=0)
-    columns = jax.tree.map(lambda x: x[order], (scores, residuals, outcomes, weights))
-    return Ranked(*columns, jnp.append(changes, True))
+    residuals = None if residuals is None else residuals[order]
+    return Ranked(
+        scores[order], residuals, outcomes[order], weights[order], jnp.append(changes, True)
+    )
 
 
 def sum_by_bin(values: jax.Array, index: jax.Array, bins: int) -> jax.Array:

@@ -69,3 +69,11 @@ def warn_of(status: int, subject: str = "") -> None:
     """Warns of any status but `OK`, after a prefix that says whose it is."""
     if status != Status.OK:
         warn(f"{subject}{Status(status).name}: {_ADVICE[Status(status)]}")
+
+
+def warn_of_floor(eps: float, subject: str = "") -> None:
+    """Warns that a result depends on the floor under probabilities."""
+    warn(
+        f"{subject}A true label has probability 0, which was floored at eps = {eps:.3g}, so the "
+        "result depends on eps. Pass logits if you can."
+    )

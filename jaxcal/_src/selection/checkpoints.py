@@ -19,7 +19,7 @@ from jaxcal._src.core.predictions import EPS, Predictions, one_of, read_predicti
 from jaxcal._src.core.reductions import map_in_blocks
 from jaxcal._src.core.samples import Samples, prepare
 from jaxcal._src.core.sharding import with_auto_axes
-from jaxcal._src.core.status import Status, warn, warn_of
+from jaxcal._src.core.status import Status, warn, warn_of, warn_of_floor
 from jaxcal._src.core.temperature_solver import find_optimum
 from jaxcal._src.metrics.cross_fitting import folds_for
 from jaxcal._src.metrics.decomposition import Decomposition, decompose_samples
@@ -166,8 +166,7 @@ def _announce(reports: jax.Array, stack: Inputs, only: Any = tuple(Status)) -> N
             raise ValueError(f"Every checkpoint is invalid. In the first, {cause}")
         warn(f"{subject}INVALID_INPUT: in the first of them, {cause}")
     if floored.any():
-        subject = f"Checkpoint {floored.argmax()}: "
-        calls.announce(np.array([Status.OK, 1]), stack, uses_eps=True, subject=subject)
+        warn_of_floor(stack.predictions.eps, f"Checkpoint {floored.argmax()}: ")
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -166,8 +166,8 @@ def _run(
     fold_losses, train_losses, by_row = (x.T for x in evaluate(configs, (data, w, fold)))
     tibshirani = bias.tibshirani(fold_losses, higher_is_better)
     # Rows of one group are not independent, so grouped data are resampled by fold.
-    resampled = (fold_losses, None) if plan.grouped else (by_row, w)
-    bootstrap = bias.bootstrap(key, *resampled, confidence, higher_is_better, draws=plan.draws)
+    rows, counted = (fold_losses, None) if plan.grouped else (by_row, w)
+    bootstrap = bias.bootstrap(key, rows, counted, confidence, higher_is_better, draws=plan.draws)
     result = CrossValidation(
         tibshirani.best,
         None,

@@ -73,7 +73,7 @@ class Accumulator(Record):
 
     def merge(self, other: Self) -> Self:
         """The state of both streams' rows."""
-        if jax.tree.structure(self) != jax.tree.structure(other):
+        if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
             raise ValueError("Only streams of one kind, made with the same options, can merge.")
         return _merge(self, other)
 

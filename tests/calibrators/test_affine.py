@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import jaxcal
+from tests import oracles
+
+Y, Z = oracles.multiclass()
+Z = Z * np.linspace(0.6, 1.5, 5, dtype=np.float32) + np.arange(5, dtype=np.float32)
+
+
+def oracle(y, z, full):
+    n, k = z.shape
+    q = special.softmax(z.astype(np.float64) / oracles.temperature(y, z), axis=-1)
+    x, eye = np.log((n * q + 1 / k) / (n + 1)), np.eye(k)
+
+    def logits(v):
+        return x @ (eye + v[k:].reshape(k, k) * (1 if full else eye)).T + v[:k]
+
+    def objective(v):
+        ridge = k * v[:k] @ v[:k] + np.where(eye, k, k * (k - 1)).ravel() @ v[k:] ** 2
+        return oracles.log_loss(y, logits(v)) + ridge / n
+
+    best = optimize.minimize(objective, np.zeros(k + k * k), method="BFGS", tol=1e-8).x
+    return special.softmax(logits(best), axis=-1)
+
+
+@pytest.mark.parametrize("fit", [jaxcal.fit_vector_scaling, jaxcal.fit_matrix_scaling])
+def test_agrees_with_the_oracle_under_vmap(fit, strict):
+    weights = np.stack([np.ones(400), np.arange(400) % 3, np.full(400, -1)])
+    fits = jax.jit(jax.vmap(lambda w: fit(Y, logits=Z, sample_weight=w)))(weights)
+    assert fits.status.tolist() == [0, 0, jaxcal.Status.INVALID_INPUT]
+    found = jax.vmap(lambda calibrator: calibrator(logits=Z))(fits)
+    for member in (0, 1):
+        rows = np.repeat(np.arange(400), weights[member].astype(int))
+        expected = oracle(Y[rows], Z[rows], fit is jaxcal.fit_matrix_scaling)
+        np.testing.assert_allclose(found[member][rows], expected, atol=1e-4)
+
+
+def test_binary_input_and_limits():
+    y, s = oracles.binary(shift=1)
+    calibrator = jaxcal.fit_vector_scaling(y, logits=s)
+    expected = oracle(y, np.stack([0 * s, s], -1), False)[:, 1]
+    np.testing.assert_allclose(calibrator(logits=s), expected, atol=1e-4)
+    with pytest.raises(ValueError, match="fitted on 2 classes"):
+        calibrator(logits=Z)
+    with pytest.warns(jaxcal.CalibrationWarning, match="MAX_ITER"):
+        jaxcal.fit_vector_scaling(y, logits=s, max_iter=1)
+    with pytest.raises(ValueError, match="at most 2048"):
+        jaxcal.fit_matrix_scaling([0], logits=np.zeros((1, 3000)))

@@ -1,0 +1,135 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import special
+
+import jaxcal
+from jaxcal import Platt
+from tests import oracles
+
+FORMAT_1 = Path(__file__).with_name("format-1.json")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "config.json"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_format_1_opens_whole(path, encoding):
+    path.write_text(FORMAT_1.read_text(), encoding=encoding, newline="\r\n")
+    heads = jaxcal.load_calibration(path)
+    expected = [special.expit(1.9 * np.log(9) + 1.2), 0.7475, 0.8, 0.81 / 0.91, 0.9 / 1.9]
+    np.testing.assert_allclose([head(0.9) for head in heads.values()], expected, rtol=1e-5)
+    jaxcal.save_calibration(path, heads)
+    assert json.loads(path.read_text()) == json.loads(FORMAT_1.read_text())
+
+
+def test_fitted_calibrators_round_trip(path):
+    y, s = oracles.binary()
+    p = special.expit(s.astype(np.float64))
+    fits = (jaxcal.fit_platt, jaxcal.fit_temperature, jaxcal.fit_isotonic)
+    heads = {fit.__name__: fit(y, p) for fit in fits}
+    jaxcal.save_calibration(path, heads)
+    for name, loaded in jaxcal.load_calibration(path).items():
+        np.testing.assert_allclose(loaded(p), heads[name](p), atol=1e-6)
+    stored = json.loads(path.read_text())["calibration"]
+    assert list(stored["fit_platt"]) == ["a", "b", "items"]
+    assert len(stored["fit_isotonic"]["values"]) < 50
+
+
+def test_saving_keeps_the_rest(path, tmp_path):
+    before = {"z": "naïve", "calibration": {"old": {"method": "later"}, "act": 1}, "n": 10**30}
+    path.write_text(json.dumps(before))
+    path.chmod(0o640)
+    link = tmp_path / "link.json"
+    link.symlink_to(path)
+    jaxcal.save_calibration(link, {"act": Platt(2.0, 0.5, 7)})
+    before["calibration"]["act"] = {"a": 2.0, "b": 0.5, "items": 7}
+    assert list(json.loads(path.read_bytes()).items()) == list(before.items())
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+@pytest.mark.parametrize(
+    ("calibrator", "words"),
+    [
+        (Platt(-1.0, 0.0), "does not rise"),
+        (Platt(0.0, 0.0), "does not rise"),
+        (Platt(np.nan, 0.0), "finite"),
+        (Platt(1.0, 0.0, status=jaxcal.Status.INVALID_INPUT), "invalid"),
+        (Platt(1.0, 0.0, eps=1e-3), "clips at 1e-6"),
+        (Platt(np.ones(2), np.ones(2), status=np.zeros(2)), "batch"),
+        (jaxcal.Temperature(-1.0), "positive"),
+        (jaxcal.Isotonic([0.0, 1.0], [0.5, 0.5]), "does not rise"),
+        ({"a": 1}, "calibrator"),
+    ],
+)
+def test_bad_curves_are_refused(path, calibrator, words):
+    with pytest.raises(ValueError, match=f"head 'bad'.*{words}"):
+        jaxcal.save_calibration(path, {"good": Platt(1.0, 0.0), "bad": calibrator})
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "line 1"),
+        ('{"a": 1,\n "b": }', "line 2"),
+        ("[]", "top level"),
+        ('{"calibration": 3}', '"calibration" must be'),
+        ('{"x": 1, "x": 2}', "'x' appears twice"),
+    ],
+)
+def test_damaged_files_are_left_alone(path, text, words):
+    path.write_text(text)
+    with pytest.raises(ValueError, match=f"config.json.*{words}"):
+        jaxcal.load_calibration(path)
+    with pytest.raises(ValueError, match=f"config.json.*{words}"):
+        jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
+    assert path.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("head", "change", "words"),
+    [
+        ("act", {"a": "1.9"}, '"a" must be'),
+        ("act", {"b": True}, '"b" must be'),
+        ("act", {"a": np.nan}, '"a" must be'),
+        ("act", {"items": -1}, '"items" must be'),
+        ("act", {"method": "later"}, '"method" must be'),
+        ("act", {"method": "temperature"}, '"temperature" is missing'),
+        ("topic", {"smoothing": 2}, '"smoothing" must be'),
+        ("spam", {"values": [1, 0.5, 0]}, "must rise"),
+        ("spam", {"values": [1]}, '3 "thresholds" and 1'),
+        ("intent", {"weights": [[1, 0], [1]]}, "matrix"),
+        ("tone", {"bias": [0, 0, 0]}, "shape"),
+    ],
+)
+def test_damaged_entries_are_named(path, head, change, words):
+    config = json.loads(FORMAT_1.read_text())
+    config["calibration"][head] |= change
+    path.write_text(json.dumps(config))
+    with pytest.raises(ValueError, match=f"head '{head}'.*{words}"):
+        jaxcal.load_calibration(path)
+
+
+def test_nonstandard_json_loads_but_is_not_written(path):
+    path.write_text('{"limits": [0, Infinity]}')
+    assert jaxcal.load_calibration(path) == {}
+    with pytest.raises(ValueError, match=r"\['limits'\]\[1\]"):
+        jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
+
+
+def test_a_failed_write_loses_nothing(path, monkeypatch):
+    def disk_full(_):
+        raise OSError(28, "No space left on device")
+
+    path.write_text("{}")
+    monkeypatch.setattr(os, "fsync", disk_full)
+    with pytest.raises(OSError, match=r"No space.*config\.json"):
+        jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
+    assert [file.read_text() for file in path.parent.iterdir()] == ["{}"]

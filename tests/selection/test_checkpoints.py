@@ -1,0 +1,62 @@
+import jax
+import numpy as np
+import pytest
+
+import jaxcal
+from jaxcal import Status
+from tests import oracles
+
+KEY = jax.random.key(0)
+Y, Z = oracles.multiclass()
+NOISE = np.random.default_rng(1).normal(size=(5, *Z.shape))
+STACK = np.float32(
+    [c * (Z + s * e) for c, s, e in zip((1, 0.5, 3, 1, 2), (5, 2, 0, 3, 4), NOISE, strict=True)]
+)
+EXPECTED = np.array([oracles.decomposition(Y, z) for z in STACK])
+
+
+@pytest.mark.parametrize("batch_size", [None, 1, 2])
+def test_sweep(batch_size):
+    parts = jaxcal.sweep(Y, logits=STACK, batch_size=batch_size)
+    found = [parts[key] for key in ("total_loss", "refinement_loss", "optimal_temperature")]
+    np.testing.assert_allclose(found, EXPECTED.T, rtol=1e-5)
+
+
+def test_sweep_of_binary_probabilities():
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"Checkpoints \[1\]: SEPARABLE"):
+        parts = jaxcal.sweep([0, 1, 0, 1], [[0.1, 0.4, 0.6, 0.9], [0.1, 0.6, 0.4, 0.9]])
+    np.testing.assert_allclose(parts["refinement_loss"], [0.510540, 0], atol=1e-5)
+
+
+def test_select_checkpoint():
+    fold = np.arange(400) % 4
+    found = jaxcal.select_checkpoint(KEY, Y, logits=STACK, folds=fold)
+    assert found.best == 2 != EXPECTED[:, 0].argmin()
+    assert found.calibrator.temperature == pytest.approx(EXPECTED[2, 2], rel=1e-5)
+    e = np.array(
+        [
+            [oracles.log_loss(Y, z, oracles.temperature(Y, z, ~held), held) for z in STACK]
+            for held in (fold == np.arange(4)[:, None])
+        ]
+    )
+    assert found.cv_loss == pytest.approx(e[:, 2].mean(), abs=1e-5)
+    assert found.tibshirani.bias == pytest.approx(np.mean(e[:, 2] - e.min(1)), abs=1e-5)
+    assert found.interval[0] < found.corrected_loss < found.interval[1]
+    assert found.corrected_loss == pytest.approx(float(found.cv_loss), abs=0.02)
+
+    diverged = STACK.copy()
+    diverged[2, 7] = np.nan
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"Checkpoints \[2\].*row 7"):
+        found = jaxcal.select_checkpoint(KEY, Y, logits=diverged, folds=fold)
+    assert (found.best, found.status) == (1, Status.OK)
+    assert np.isfinite(found.corrected_loss)
+    assert found.decomposition["status"][2] == Status.INVALID_INPUT
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match=r"Every checkpoint.*out of range"):
+        jaxcal.sweep(Y + 1, logits=STACK)
+    with pytest.raises(ValueError, match=r"each of the 400 checkpoints.*\(400,\)"):
+        jaxcal.sweep(Y, logits=Z)
+    with pytest.raises(ValueError, match="must be a stack"):
+        jaxcal.sweep(Y, logits=Z[:, 0])

@@ -1,0 +1,60 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import datasets, linear_model, model_selection
+
+import jaxcal
+
+X, Y = datasets.load_diabetes(return_X_y=True)
+
+
+def test_agrees_with_scikit_learn_when_one_object_is_reused():
+    alphas, ridge = [10.0, 0.01, 0.1, 3.0], linear_model.Ridge()
+    search = jaxcal.TibFold(X, Y, 5, shuffle=False)
+    scores = [search.cross_val_score(ridge.set_params(alpha=alpha)) for alpha in alphas]
+    train, test = model_selection.validation_curve(
+        ridge, X, Y, param_name="alpha", param_range=alphas, scoring="neg_mean_squared_error"
+    )
+    np.testing.assert_allclose(scores, -test.mean(1))
+    assert search.get_test_error() == pytest.approx(-test[1].mean())
+    assert search.get_train_error() == pytest.approx(-train[1].mean())
+    assert search.get_bias() == pytest.approx(float(jaxcal.tibshirani_bias(-test.T).bias), rel=1e-4)
+    np.testing.assert_allclose(search.get_best().coef_, linear_model.Ridge(0.01).fit(X, Y).coef_)
+    assert not hasattr(ridge, "coef_")
+
+
+class Mean:
+    def __init__(self, shift=0.0):
+        self.shift = shift
+
+    def fit(self, X, y):
+        self.mean = np.mean(np.asarray(y), axis=0) + self.shift
+
+    def predict(self, X):
+        return [self.mean] * len(X)
+
+
+def test_any_estimator_and_container_get_the_same_folds():
+    y, index = np.stack([Y, Y], -1), np.arange(442)[::-1]
+    forms = [
+        (X, Y),
+        (X, Y[:, None]),
+        (X.tolist(), y.tolist()),
+        (pd.DataFrame(X, index), pd.DataFrame(y, index)),
+    ]
+    scores = [jaxcal.TibFold(*form, 5).cross_val_score(Mean()) for form in forms]
+    np.testing.assert_allclose(scores, scores[0])
+    assert scores[0] != jaxcal.TibFold(X, Y, 5, shuffle=False).cross_val_score(Mean())
+
+
+def test_too_early_and_bad_input():
+    search = jaxcal.TibFold(X, Y, 5)
+    with pytest.warns(jaxcal.CalibrationWarning, match="cannot be the best"):
+        search.cross_val_score(Mean(np.nan))
+    for getter in (search.get_bias, search.get_best, search.get_test_error, search.get_train_error):
+        with pytest.raises(RuntimeError, match="cross_val_score first"):
+            getter()
+    with pytest.raises(ValueError, match="shape"):
+        jaxcal.TibFold(X, Y[:9], 5)
+    with pytest.raises(ValueError, match="k must be"):
+        jaxcal.TibFold(X, Y, 1)

@@ -1,0 +1,52 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxcal
+from jaxcal._src.core import calls
+
+PACKAGE = Path(jaxcal.__file__).parent
+LAYERS = ["core", "calibrators", "metrics", "selection", "training"]
+
+
+def test_imports_go_one_way():
+    for file in PACKAGE.rglob("*.py"):
+        parts = file.relative_to(PACKAGE).parts
+        imported = set(
+            re.findall(r"^\s*(?:from|import) (jaxcal\S*|\.\S*)", file.read_text("utf-8"), re.M)
+        )
+        if parts[0] == "_src" and len(parts) > 2:
+            allowed = tuple(f"jaxcal._src.{x}" for x in LAYERS[: LAYERS.index(parts[1]) + 1])
+            assert all(name.startswith(allowed) for name in imported), file
+        elif parts != ("__init__.py",):
+            assert not any("_src" in name for name in imported), file
+
+
+def test_no_extra_is_loaded_and_a_missing_one_is_named():
+    program = """
+import importlib, sys, jaxcal
+assert not {"sklearn", "matplotlib", "flax", "pandas", "torch"} & set(sys.modules)
+sys.modules.update(sklearn=None, matplotlib=None, flax=None)
+for extra in ("sklearn", "plot", "nnx"):
+    try:
+        importlib.import_module("jaxcal." + extra)
+    except ImportError as error:
+        print(error)
+"""
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE.parent, text=True)
+    assert re.findall(r"\.\[(\w+)\]", output) == ["sklearn", "plot", "nnx"]
+
+
+def test_plain_calls_compile_once(monkeypatch):
+    traces, prepare = [], calls.prepare
+    monkeypatch.setattr(calls, "prepare", lambda inputs: traces.append(1) or prepare(inputs))
+    y = np.arange(11) % 2
+    for scale in (1.0, 2.0, 3.0):
+        z = scale * (y - np.linspace(-0.5, 1.4, 11, dtype=np.float32))
+        jaxcal.find_optimal_temperature(y, None, scale, int(20 * scale), logits=z)
+    assert len(traces) == 1
+    assert not jax.config.read("jax_enable_x64")
