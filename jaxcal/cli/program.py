@@ -96,9 +96,9 @@ def _add_inputs(parser: argparse.ArgumentParser, past_limit: str, **files: Any) 
     parser.add_argument(
         "--max-memory",
         type=_above(0, float),
-        default=1000,
+        default=500,
         metavar="MB",
-        help=f"the largest array to read whole; a larger one is {past_limit} (default: 1000)",
+        help=f"the largest array to read whole; a larger one is {past_limit} (default: 500)",
     )
 
 

@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
 
 from jaxcal.cli import demo
+
+pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
 def test_the_demo_learns_and_saves_its_picture(command, tmp_path, monkeypatch):
