@@ -11,10 +11,11 @@ from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
 from jaxcal._src.core.isotonic_solver import solve_isotonic
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.predictions import EPS, Predictions, require_binary
 from jaxcal._src.core.ranking import rank
 from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.core.sharding import varying_like
 from jaxcal._src.core.status import Status
 

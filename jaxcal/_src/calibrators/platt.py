@@ -11,9 +11,10 @@ from jaxcal._src.core import arguments, calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
 from jaxcal._src.core.logistic_solver import Problem, solve_logistic
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.predictions import Predictions, require_binary
 from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 
 PLATT_EPS = 1e-6
 _CERTAIN = 1e18  # Log-odds beyond this are masks, and would overflow when squared.

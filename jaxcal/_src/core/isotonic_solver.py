@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.ranking import Ranked
-from jaxcal._src.core.samples import ratio
 from jaxcal._src.core.sharding import varying_like
 
 _RUN = 1024

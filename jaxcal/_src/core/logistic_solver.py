@@ -4,6 +4,7 @@ The curve is held as a·(s - centre) + level and re-centred at every step on the
 Hessian weighs, which keeps float32 accurate at any scale or offset and beside an outlier.
 """
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +12,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.core import reductions
+from jaxcal._src.core.numerics import log1p, ratio
 from jaxcal._src.core.reductions import MAX, SUM
-from jaxcal._src.core.samples import ratio
 from jaxcal._src.core.sharding import varying_like
 from jaxcal._src.core.status import Status
 
 _LOSS_SLACK = 2e-6
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
+_reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
 
 
 class Problem(NamedTuple):
@@ -83,7 +85,8 @@ def _solve(problem: Problem, valid: jax.Array, max_iter: jax.Array) -> tuple[_Po
             loss=jnp.where(rough.done, entropy + _penalty(penalty, flat) + 1e-3, jnp.inf),
         )
 
-    tolerance = 1e-9 if s.dtype == jnp.float64 else 1e-4
+    # The last step is taken too, so the error is about the square of this.
+    tolerance = 1e-7 if s.dtype == jnp.float64 else 1e-3
     search = _newton(problem, search, max_iter, span, enough, tolerance)
     status = jnp.select(
         [~search.done, search.best.a <= 0, span == 0, separated],
@@ -130,7 +133,7 @@ def _newton(
 ) -> _Search:
     def iterate(search: _Search) -> _Search:
         best, trial = search.best, search.trial
-        loss, d_a, d_level, shift = _step(problem, trial, reductions.reduce_last)
+        loss, d_a, d_level, shift = _step(problem, trial, _reduce_heavy_terms)
         # Near the optimum the loss is flat to within rounding, so a few ulps are forgiven.
         accepted = loss <= search.loss * (1 + 16 * jnp.finfo(loss.dtype).eps)
         d_a = jnp.where((span == 0) & (problem.penalty == 0), 0, d_a)
@@ -168,7 +171,7 @@ def _step(problem: Problem, point: _Point, reduce: reductions.Reducer) -> tuple[
         unlikely = e / (1 + e)
         against = jnp.where(u >= 0, 1 - t, t)
         residual, curvature = w * sign * (against - unlikely), w * unlikely * (1 - unlikely)
-        loss = w * (jnp.log1p(e) + against * sign * u)
+        loss = w * (log1p(e) + against * sign * u)
         return [loss, residual, residual * x, curvature, curvature * x, curvature * x * x]
 
     loss, g0, g1, h0, h1, h2 = reduce(terms, (SUM,) * 6, *problem[:3])

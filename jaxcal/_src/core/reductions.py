@@ -43,17 +43,20 @@ def tuned_for_cpu() -> bool:
     return jax.device_count() == 1
 
 
-def reduce_last(terms: Terms, how: Sequence[Reduction], *operands: jax.Array) -> list[jax.Array]:
+def reduce_last(
+    terms: Terms, how: Sequence[Reduction], *operands: jax.Array, fold: int = _FOLD
+) -> list[jax.Array]:
     """Reduces each of the elementwise `terms(*operands)` over the last axis.
 
-    The first operand has the full shape; others may have a last axis of length 1.
+    The first operand has the full shape; others may have a last axis of length 1. On a CPU,
+    `fold` elements are unrolled: costly terms need fewer, or they are not vectorised.
     """
 
     def in_blocks(*xs: jax.Array) -> list[jax.Array]:
         shape = xs[0].shape[:-1]
         flat = [x.reshape(math.prod(shape), x.shape[-1]) for x in xs]
         parts = map_in_blocks(
-            lambda xs: _reduce_folded(terms, how, *xs), flat, _block_rows(flat[0])
+            lambda xs: _reduce_folded(terms, how, *xs, fold=fold), flat, _block_rows(flat[0])
         )
         return [part.reshape(shape) for part in parts]
 
@@ -61,16 +64,17 @@ def reduce_last(terms: Terms, how: Sequence[Reduction], *operands: jax.Array) ->
 
 
 def reduce_rows(
-    summarize: Callable[..., tuple[jax.Array, jax.Array]],
+    summarize: Callable[..., tuple[Any, jax.Array]],
     table: jax.Array,
     weights: jax.Array,
     *columns: jax.Array,
-) -> tuple[jax.Array, jax.Array]:
+) -> tuple[Any, jax.Array]:
     """Summarises a `(..., k)` table, on a CPU in blocks of rows.
 
     Args:
         summarize: Called as `(reducer, table, weights, *columns)` on some of the rows, where
-            `reducer` is like `reduce_last`. Returns `(sums, maxima)`, ignoring weight zero.
+            `reducer` is like `reduce_last`. Returns a pytree of sums and an array of maxima,
+            ignoring the rows of weight zero.
         table: The large operand.
         weights: One per row.
         *columns: Further values, one per row.
@@ -83,10 +87,10 @@ def reduce_rows(
         table, weights, *columns = arrays
         return summarize(_reduce_folded, table, jnp.where(is_new, weights, 0), *columns)
 
-    def in_blocks(table: jax.Array, *per_row: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def in_blocks(table: jax.Array, *per_row: jax.Array) -> tuple[Any, jax.Array]:
         flat = [table.reshape(-1, table.shape[-1]), *(x.reshape(-1) for x in per_row)]
         sums, maxima = _stack_blocks(block, flat, _block_rows(flat[0]))
-        return jnp.sum(sums, axis=0), jnp.max(maxima, axis=0)
+        return jax.tree.map(lambda x: jnp.sum(x, axis=0), sums), jnp.max(maxima, axis=0)
 
     return _by_platform(
         in_blocks, lambda *xs: summarize(reduce_plainly, *xs), table, weights, *columns
@@ -159,14 +163,16 @@ def _reduce_together(
     return lax.reduce(list(terms), start, combine, (terms[0].ndim + axis,))
 
 
-def _reduce_folded(terms: Terms, how: Sequence[Reduction], *xs: jax.Array) -> list[jax.Array]:
+def _reduce_folded(
+    terms: Terms, how: Sequence[Reduction], *xs: jax.Array, fold: int = _FOLD
+) -> list[jax.Array]:
     *rows, length = xs[0].shape
     if length <= _UNROLLED:
         return _reduce_together(terms(*xs), how, -1)
-    width = length // _FOLD
-    cut = width * _FOLD
+    width = length // fold
+    cut = width * fold
     folded = [
-        x[..., None] if x.shape[-1] == 1 else x[..., :cut].reshape(*rows, _FOLD, width) for x in xs
+        x[..., None] if x.shape[-1] == 1 else x[..., :cut].reshape(*rows, fold, width) for x in xs
     ]
     partial = _reduce_together(terms(*folded), how, -2)
     if width <= _UNROLLED:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from jaxcal._src.core import faults
 from jaxcal._src.core.inputs import Inputs
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.predictions import EPS, Predictions
 
 
@@ -65,12 +66,6 @@ class Samples(NamedTuple):
     def outcomes(self) -> jax.Array:
         """The labels of two classes as the share of class 1."""
         return self.labels[..., 1] if self.is_soft else self.labels.astype(self.raw.dtype)
-
-
-def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
-    """Divides, giving 0 and a finite gradient where the denominator is 0."""
-    nonzero = denominator != 0
-    return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
 
 
 def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:

@@ -13,6 +13,7 @@ from jax import lax
 
 from jaxcal._src.core import reductions
 from jaxcal._src.core.faults import pick
+from jaxcal._src.core.numerics import log1p
 from jaxcal._src.core.predictions import widen
 from jaxcal._src.core.reductions import MAX, SUM, Reducer
 from jaxcal._src.core.samples import Samples
@@ -93,10 +94,10 @@ def survey(rows: Rows) -> tuple[Survey, jax.Array]:
 
     def summarize(
         reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
+    ) -> tuple[list[jax.Array], jax.Array]:
         rest, ties, count, total, second = reduce(terms, (SUM,) * 4 + (MAX,), z, top[..., None])
         per_row = [
-            jnp.log1p(rest + (ties - 1)),
+            log1p(rest + (ties - 1)),
             jnp.log(count),
             -total / count,
             jnp.log(ties),
@@ -133,7 +134,7 @@ def cumulants(rows: Rows, betas: jax.Array) -> jax.Array:
             variance = m2 - m1**2
             third = m3 - m1 * (3 * variance + m1**2)
             fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
-            return _weighted_sums([jnp.log(total), m1, variance, third, fourth], weights)
+            return jnp.stack(_weighted_sums([jnp.log(total), m1, variance, third, fourth], weights))
 
         return lax.map(at, betas) if betas.ndim else at(betas), jnp.zeros_like(weights, shape=())
 
@@ -188,5 +189,5 @@ def _margins(rows: Rows) -> jax.Array:
     return jnp.where(rows.weights > 0, margins, 0)
 
 
-def _weighted_sums(per_row: list[jax.Array], weights: jax.Array) -> jax.Array:
-    return jnp.stack([jnp.sum(jnp.where(weights > 0, weights * x, 0)) for x in per_row])
+def _weighted_sums(per_row: list[jax.Array], weights: jax.Array) -> list[jax.Array]:
+    return [jnp.sum(jnp.where(weights > 0, weights * x, 0)) for x in per_row]

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.core import reductions, softmax
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.numerics import ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.core.sharding import varying_like
 from jaxcal._src.core.softmax import Rows, Survey
 from jaxcal._src.core.status import Status

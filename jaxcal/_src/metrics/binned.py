@@ -9,8 +9,9 @@ import numpy as np
 from jaxcal._src.core import arguments, calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.ranking import rank, sum_by_bin
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.metrics.forecasts import Forecasts, forecasts_of
 
 MOST_BINS = 100_000

@@ -12,9 +12,10 @@ from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
 from jaxcal._src.core.isotonic_solver import solve_isotonic
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.predictions import Predictions
 from jaxcal._src.core.ranking import rank
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.metrics.forecasts import forecasts_of
 from jaxcal._src.metrics.scores import brier_score, log_loss
 

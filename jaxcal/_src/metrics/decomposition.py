@@ -5,8 +5,9 @@ import jax
 from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.predictions import EPS
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.core.temperature_solver import Optimum, find_optimum
 
 Decomposition = dict[str, jax.Array]

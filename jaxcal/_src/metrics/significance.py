@@ -9,8 +9,9 @@ from jax.scipy.special import ndtr
 from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.ranking import rank
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.metrics.forecasts import forecasts_of
 
 _TERMS = 60  # Enough from x = 0.2, below which both p-values are 1.

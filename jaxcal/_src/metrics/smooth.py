@@ -9,8 +9,9 @@ from jax import lax
 from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.ranking import sum_by_bin
-from jaxcal._src.core.samples import Samples, ratio
+from jaxcal._src.core.samples import Samples
 from jaxcal._src.metrics.forecasts import forecasts_of
 
 _INTERVALS = 2048

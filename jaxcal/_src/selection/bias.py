@@ -11,7 +11,7 @@ from jax import lax
 from jaxcal._src.core import arguments, calls, faults
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_weights
-from jaxcal._src.core.samples import ratio
+from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.sharding import with_auto_axes
 from jaxcal._src.core.status import Status
 
@@ -157,22 +157,20 @@ def bootstrap(
     losses = sign * losses.astype(arguments.float_type(losses))
     w = jnp.broadcast_to(jnp.asarray(1 if weights is None else weights, losses.dtype), (n,))
     valid = ~jnp.any(faults.any_of(faults.weight_faults(w))) & (confidence > 0) & (confidence < 1)
-    live = w > 0
-    losses = jnp.where(live[:, None], losses, 0)
+    # The rows that count go first, so that padding changes no draw.
+    live_rows, order = jnp.sum(w > 0, dtype=jnp.uint32), jnp.nonzero(w > 0, size=n)[0]
+    live = jnp.arange(n, dtype=jnp.uint32) < live_rows
+    w, losses = jnp.where(live, w[order], 0), jnp.where(live[:, None], losses[order], 0)
     usable = jnp.all(jnp.isfinite(losses), axis=0)
     losses = jnp.where(usable[None], losses, 0)
     means = ratio(jnp.sum(w[:, None] * losses, axis=0), jnp.sum(w))
     best = jnp.argmin(jnp.where(usable, means, jnp.inf))
     # Differences from the winner keep the product accurate, and ties of 0/1 losses exact.
     differences, by_config = losses - losses[:, best, None], losses.T
-    rows, live_rows = jnp.nonzero(live, size=n)[0], jnp.sum(live)
-    taken = (jnp.arange(n) < live_rows).astype(w.dtype)
 
     def draw(key: jax.Array) -> jax.Array:
-        picks = jax.random.bits(key, (n,), jnp.uint32) % jnp.maximum(live_rows, 1).astype(
-            jnp.uint32
-        )
-        counts = jnp.zeros_like(w).at[rows[picks]].add(taken)
+        picks = lax.rem(jax.random.bits(key, (n,), jnp.uint32), jnp.maximum(live_rows, 1))
+        counts = jnp.zeros_like(w).at[picks].add(live.astype(w.dtype), mode="promise_in_bounds")
         in_bag = jnp.matmul(counts * w, differences, precision="highest")
         left_out = jnp.where(counts == 0, w, 0)
         winner = jnp.argmin(jnp.where(usable, in_bag, jnp.inf))

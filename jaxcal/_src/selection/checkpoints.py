@@ -27,7 +27,7 @@ from jaxcal._src.selection import bias
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
 
 # Predictions decomposed at once: a CPU wants them in cache, an accelerator wants few launches.
-_BATCH_ELEMENTS = {"cpu": 2**18, "default": 2**28}
+_BATCH_ELEMENTS = {"cpu": 2**20, "default": 2**28}
 
 
 class CheckpointSelection(NamedTuple):
