@@ -27,7 +27,8 @@ class _Streamed(nnx.Metric):
 
     def reset(self) -> None:
         """Forgets all rows."""
-        self.sums[...] = self.errors[...] = jax.numpy.zeros_like(self.sums[...])
+        for state in (self.sums, self.errors):  # Two arrays, since a step may donate both.
+            state[...] = jax.numpy.zeros_like(state[...])
 
     def update(self, *, logits: Any, labels: Any, mask: Any = None, **_: Any) -> None:  # type: ignore[override]
         """Adds a batch. `mask` may hold weights; other keywords are for other metrics."""

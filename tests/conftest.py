@@ -19,6 +19,12 @@ KNOWN = {
 }
 
 
+def pytest_configure(config):
+    # In pyproject.toml, this would import jaxcal before coverage starts.
+    config.addinivalue_line("filterwarnings", "error::jaxcal.CalibrationWarning")
+    config.addinivalue_line("filterwarnings", "error::RuntimeWarning:jaxcal")
+
+
 @pytest.fixture(params=list(KNOWN))
 def real(request):
     """Real models' predictions, as `y`, `p`, their `paths` and the known values."""

@@ -76,10 +76,18 @@ def four_devices():
     assert np.asarray(local)[0] == pytest.approx(oracles.decomposition(Y[:128], Z[:128])[1], 1e-5)
 
     given = jax.random.key(0), models.fit_ridge, models.squared_error, {"alpha": np.arange(1.0, 8)}
-    spread = jaxcal.cross_validate(*given, Z[:, :4], S, mesh=mesh, batch_size=1)
-    single = jaxcal.cross_validate(*given, Z[:, :4], S)
-    np.testing.assert_allclose(spread.fold_losses, single.fold_losses, rtol=1e-5)
-    np.testing.assert_allclose(spread.corrected_loss, single.corrected_loss, rtol=1e-5)
+    single = jaxcal.cross_validate(*given, Z[:, :4], S, stratify=YB)
+    X, s, classes = (place(x, mesh, "d") for x in (Z[:, :4], S, YB))
+    results = [jaxcal.cross_validate(*given, Z[:, :4], S, stratify=YB, mesh=mesh)]
+    with jax.set_mesh(mesh):
+        results += [jaxcal.cross_validate(*given, X, s, stratify=classes, mesh=mesh, batch_size=1)]
+    for spread in results:
+        np.testing.assert_allclose(spread.fold_losses, single.fold_losses, rtol=1e-5)
+        np.testing.assert_allclose(spread.corrected_loss, single.corrected_loss, rtol=1e-5)
+
+    with pytest.warns(jaxcal.CalibrationWarning, match="INVALID_INPUT"):
+        parts = jaxcal.sweep(Y, logits=place(np.stack([Z, Z, Z * np.nan, Z]), mesh, "d"))
+    assert parts["status"].tolist() == [0, 0, jaxcal.Status.INVALID_INPUT, 0]
 
 
 def two_processes(port, process):

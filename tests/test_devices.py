@@ -35,10 +35,12 @@ def run_together(*argument_lists):
             process.kill()
 
 
+@pytest.mark.slow
 def test_four_simulated_devices():
     run_together([])
 
 
+@pytest.mark.slow
 def test_two_processes():
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = str(server.getsockname()[1])

@@ -56,3 +56,12 @@ def test_float64_probabilities_near_one_stay_distinct():
     p = 1 - 1e-10 * np.exp(-s.astype(np.float64) / 4)
     two = np.stack([1 - p, p], -1)
     np.testing.assert_allclose(jaxcal.fit_isotonic(y, two)(two)[:, 1], expected(y, p, p), atol=1e-5)
+
+
+def test_light_rows_beside_heavy_ones():
+    y, s = oracles.binary(n=3000)
+    for seed in range(10):
+        w = np.where(np.random.default_rng(seed).random(3000) < 0.01, 1e9, 1).astype(np.float32)
+        at = np.resize(s, 3100)
+        found = traced(y, logits=s, sample_weight=w)(logits=at)
+        np.testing.assert_allclose(found, expected(y, s, at, w), atol=1e-4)

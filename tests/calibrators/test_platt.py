@@ -153,3 +153,12 @@ def test_a_missing_head_is_left_raw(calibration):
     assert jaxcal.apply_head(calibration, "act", 0.3) == 0.3
     with pytest.raises(KeyError, match="act"):
         jaxcal.apply_head(calibration, "act", 0.3, strict=True)
+
+
+@pytest.mark.parametrize("mask", [1e9, np.finfo(np.float32).max])
+def test_all_masks_are_alike_under_smoothing(mask):
+    curves = [
+        jaxcal.fit_platt(y, logits=s, smoothing=True)
+        for y, s in (with_outlier(1, mask), with_outlier(1, np.inf))
+    ]
+    assert curves[0].a == curves[1].a > 0.4

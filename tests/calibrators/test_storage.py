@@ -115,6 +115,9 @@ def test_damaged_entries_are_named(path, head, change, words):
     path.write_text(json.dumps(config))
     with pytest.raises(ValueError, match=f"head '{head}'.*{words}"):
         jaxcal.load_calibration(path)
+    if change != {"method": "later"}:
+        with pytest.raises(ValueError, match=f"head '{head}'.*{words}"):
+            jaxcal.save_calibration(path, {"new": Platt(1.0, 0.0)})
 
 
 def test_nonstandard_json_loads_but_is_not_written(path):

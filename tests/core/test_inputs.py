@@ -119,7 +119,7 @@ def test_nan_anywhere_in_a_wide_row(column):
         ([1, 1, -1, 1], "row 2"),
         ([1, np.nan, 1, 1], "row 1"),
         ([0] * 4, "every"),
-        ([3e38] * 4, "sum"),
+        ([3e37] * 4, "sum"),
     ],
 )
 def test_bad_weights(weights, words):
@@ -151,3 +151,10 @@ def test_brier_score_sums_over_classes():
     y, z = oracles.multiclass()
     expected = ((special.softmax(z.astype(float), -1) - np.eye(5)[y]) ** 2).sum(-1).mean()
     assert jaxcal.brier_score(y, logits=z) == pytest.approx(expected, rel=1e-6)
+
+
+def test_a_row_of_weight_zero_has_no_gradient_and_may_be_missing():
+    w = np.array([1.0, 1, 0, 1])
+    assert jax.grad(lambda w: jaxcal.log_loss(Y, P, sample_weight=w))(w)[2] == 0
+    for y in ([0, 1, None, 1], pd.Series([0, 1, pd.NA, 1], dtype=object)):
+        assert jaxcal.log_loss(y, P, sample_weight=w) == pytest.approx(-np.log(0.324) / 3)

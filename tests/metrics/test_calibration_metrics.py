@@ -139,3 +139,10 @@ def test_corp(multiclass):
         np.testing.assert_allclose(
             jaxcal.corp_decomposition(*given, loss=loss), expected, atol=1e-5
         )
+
+
+def test_tests_treat_both_ends_alike():
+    y, z = np.array([1, 1, 0, 1]), np.float32([20, 18, 19, 25])
+    high, low = jaxcal.calibration_test(y, logits=z), jaxcal.calibration_test(1 - y, logits=-z)
+    assert high.spiegelhalter == pytest.approx(special.expit(-z.astype(float)).sum() ** -0.5, 1e-4)
+    np.testing.assert_allclose(high, low, rtol=1e-4)

@@ -47,3 +47,9 @@ def test_any_calibrator_with_stratified_folds_that_ignore_padding():
 
     mask = np.arange(400) >= 40
     assert refinement(y, np.where(mask, p, np.nan), mask) == pytest.approx(0.25 * 0.75, abs=1e-6)
+
+
+def test_a_held_out_label_of_probability_zero_is_warned_of():
+    y, p = [0, 0, 1, 1, 0, 1, 1, 0, 1, 1], np.linspace(0.05, 0.95, 10)
+    with pytest.warns(jaxcal.CalibrationWarning, match="depends on eps"):
+        jaxcal.decompose_with(jaxcal.fit_isotonic, y, p, folds=np.arange(10) % 2)

@@ -102,3 +102,11 @@ def test_refusals(options, words):
 def test_a_mean_loss_is_refused():
     with pytest.raises(ValueError, match="one value a row"):
         jaxcal.cross_validate(KEY, lambda *_: 0.0, lambda p, X, y: y.mean(), [1.0], X, Y)
+
+
+def test_configurations_may_be_a_list_of_arrays_and_hold_keys():
+    configs = [np.array([3.0, 1.0]), jax.random.split(KEY, 2)]
+    result = jaxcal.cross_validate(
+        KEY, lambda config, *_: config[0], lambda level, X, y: level + 0 * y, configs, None, Y
+    )
+    np.testing.assert_allclose(result.fold_losses, [[3, 1]] * 5)

@@ -66,6 +66,16 @@ def test_masked_bfloat16_tokens_with_a_large_vocabulary():
     check(state.compute(), expected)
 
 
+@pytest.mark.parametrize("scale", [0.8, 0.9, 1.0, 1.1])
+def test_a_likely_token_above_a_flat_tail(scale):
+    """The loss bends sharply where the tail takes over, which is the hardest to interpolate."""
+    z = np.zeros((6, 8, 32_003), np.float32)
+    z[..., 0] = 11 * scale
+    y, z = np.arange(48).reshape(6, 8) % 3 // 2, z.astype(jnp.bfloat16)
+    expected = oracles.decomposition(y[0, :3], z[0, :3])
+    check(EMPTY.update(y, logits=z).compute(), expected)
+
+
 @pytest.mark.parametrize(
     ("y", "z", "status", "loss"),
     [
@@ -118,7 +128,7 @@ def test_nnx_multimetric():
         parts=jaxcal.nnx.Decomposition(),
         error=jaxcal.nnx.CalibrationError(),
     )
-    step = nnx.jit(
+    step = functools.partial(nnx.jit, donate_argnums=0)(
         lambda metrics, y, z: metrics.update(loss=z[:, 0], logits=z, labels=y, mask=y >= 0)
     )
     step(metrics, Y[:200], -Z[:200])

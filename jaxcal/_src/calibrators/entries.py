@@ -13,7 +13,7 @@ from jaxcal._src.core import arguments
 from jaxcal._src.core.predictions import EPS, check_eps, read_predictions
 from jaxcal._src.core.status import Status
 
-_METHODS = ("platt", "temperature", "isotonic", "vector_scaling", "matrix_scaling")
+METHODS = ("platt", "temperature", "isotonic", "vector_scaling", "matrix_scaling")
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -35,7 +35,7 @@ def from_entry(entry: Any) -> Platt | Temperature | Isotonic | Affine:
     """The calibrator of an entry, with every digit kept. Raises `ValueError` if it is damaged."""
     if not isinstance(entry, dict):
         raise ValueError(f"expected an object, got {entry!r:.40}")
-    method = arguments.choice(entry.get("method", "platt"), '"method"', _METHODS)
+    method = arguments.choice(entry.get("method", "platt"), '"method"', METHODS)
     if method == "platt":
         a, b, items = _read(entry, "a"), _read(entry, "b"), _read(entry, "items", default=0)
         if items < 0 or items % 1:

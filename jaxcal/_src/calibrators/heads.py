@@ -16,7 +16,7 @@ from jaxcal._src.core.inputs import Inputs, read_inputs
 from jaxcal._src.core.logistic_solver import Problem
 from jaxcal._src.core.predictions import require_binary
 from jaxcal._src.core.samples import prepare
-from jaxcal._src.core.sharding import with_auto_axes
+from jaxcal._src.core.sharding import compiled
 
 
 def fit_heads(
@@ -44,7 +44,7 @@ def fit_heads(
     if not inputs:
         return {}
     options = smoothing, arguments.number(l2, "l2", allow_zero=True)
-    results = _fit_all(inputs, *options, arguments.number(max_iter, "max_iter"))
+    results = compiled(_pad_and_solve, inputs, *options, arguments.number(max_iter, "max_iter"))
     for name, given, (_, report) in zip(heads, inputs, results, strict=True):
         calls.announce(report, given, uses_eps=True, subject=f"Head {name!r}: ")
     return {name: curve for name, (curve, _) in zip(heads, results, strict=True)}
@@ -80,11 +80,6 @@ def _read_head(name: str, head: Sequence[Data]) -> Inputs:
     except (TypeError, ValueError) as error:
         raise type(error)(f"Head {name!r}: {error}") from None
     return inputs
-
-
-@jax.jit
-def _fit_all(*args: Any) -> list[tuple[Platt, jax.Array]]:
-    return with_auto_axes(_pad_and_solve, *args)
 
 
 def _pad_and_solve(

@@ -12,12 +12,13 @@ from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
 from jaxcal._src.core.logistic_solver import Problem, solve_logistic
 from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.predictions import Predictions, require_binary
+from jaxcal._src.core.predictions import MASK_DEPTH, Predictions, require_binary
 from jaxcal._src.core.record import static
 from jaxcal._src.core.samples import Samples
 
 PLATT_EPS = 1e-6
-_CERTAIN = 1e18  # Log-odds beyond this are masks, and would overflow when squared.
+_MASK_RATIO = 1e4  # A mask dwarfs the other scores; scores that are all huge are not masks.
+_CERTAIN = 1e18  # Log-odds beyond this are always masks: they would overflow when squared.
 
 
 class Platt(Calibrator):
@@ -91,8 +92,11 @@ def pose(samples: Samples, smoothing: Any, l2: Any) -> Problem:
     s, y, w = _log_odds(samples.predictions).ravel(), samples.outcomes().ravel(), samples.weights
     ones = jnp.sum(w.ravel() * y)
     smoothed = y * (ones + 1) / (ones + 2) + (1 - y) / (samples.total - ones + 2)
-    # A row that is rightly certain has no loss at any positive slope.
-    idle = (jnp.abs(s) >= _CERTAIN) & (y == (s > 0))
+    # A row whose wrong class is masked has no loss at any positive slope.
+    ordinary = jnp.where(jnp.abs(s) < MASK_DEPTH, samples.share.ravel(), 0)
+    typical = ratio(jnp.sum(jnp.where(ordinary > 0, ordinary * jnp.abs(s), 0)), jnp.sum(ordinary))
+    depth = jnp.where(typical > 0, jnp.maximum(MASK_DEPTH, _MASK_RATIO * typical), _CERTAIN)
+    idle = (jnp.abs(s) >= depth) & (y == (s > 0))
     return Problem(
         jnp.where(idle, 0, s),
         jnp.where(smoothing, smoothed, y),

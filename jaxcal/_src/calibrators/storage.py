@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxcal._src.calibrators.base import Calibrator
-from jaxcal._src.calibrators.entries import from_entry, to_entry
+from jaxcal._src.calibrators.entries import METHODS, from_entry, to_entry
 from jaxcal._src.core.status import warn_of
 
 
@@ -36,6 +36,10 @@ def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Cal
     target = Path(path).resolve()
     config = _read_config(path) if target.exists() else {}
     config["calibration"] = (config.get("calibration") or {}) | entries
+    for name, entry in config["calibration"].items():
+        # A method that this release does not know is not damage, and is kept as it is.
+        if not isinstance(entry, dict) or entry.get("method", "platt") in METHODS:
+            _read_head(path, name, entry)
     if place := next(_non_finite(config, ""), None):
         raise ValueError(f"{path}: {place} is NaN or infinite, which standard JSON cannot hold.")
     _replace(target, (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode())
@@ -49,13 +53,16 @@ def load_calibration(path: str | os.PathLike[str]) -> dict[str, Calibrator]:
     """
     calibration: dict[str, Calibrator] = {}
     for name, entry in (_read_config(path).get("calibration") or {}).items():
-        place = f"{path}: calibration, head {name!r}: "
-        try:
-            calibration[name] = calibrator = from_entry(entry)
-        except ValueError as error:
-            raise ValueError(f"{place}{error}") from None
-        warn_of(calibrator.status, place)
+        calibration[name] = _read_head(path, name, entry)
+        warn_of(calibration[name].status, f"{path}: head {name!r}: ")
     return calibration
+
+
+def _read_head(path: str | os.PathLike[str], name: str, entry: Any) -> Calibrator:
+    try:
+        return from_entry(entry)
+    except ValueError as error:
+        raise ValueError(f"{path}: calibration, head {name!r}: {error}") from None
 
 
 def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -16,7 +16,7 @@ def top_label(
     """Whether each row's most likely class was right, and its probability.
 
     The first class wins a tie. A soft label counts as its own most likely class. Rows of weight
-    zero may hold anything; pass the same weights on with the result.
+    zero may hold anything; pass the weights on with the result, flattened as it is.
 
     Returns:
         `(correct, confidence)`: float vectors with one entry a sample, ready to be the labels and

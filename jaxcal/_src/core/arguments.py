@@ -12,6 +12,7 @@ import numpy as np
 Data = Any
 """A JAX or NumPy array, a number, a (nested) list or a pandas object."""
 
+_MISSING = ("NoneType", "NAType")
 _INT32 = np.iinfo(np.int32)
 
 
@@ -22,6 +23,8 @@ def is_traced(value: Any) -> bool:
 
 def as_array(value: Data, name: str) -> Any:
     """Returns a JAX array as it is, and anything else as a NumPy array of real numbers."""
+    if value is None:
+        raise TypeError(f"{name} is None.")
     if not isinstance(value, jax.Array):
         try:
             value = np.asarray(value)
@@ -30,8 +33,9 @@ def as_array(value: Data, name: str) -> Any:
         except ValueError as error:
             raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if isinstance(value, np.ndarray):
-        if value.dtype == object:  # Nullable pandas columns arrive as boxed numbers.
-            value = np.asarray(value.tolist())
+        if value.dtype == object:  # Boxed numbers, perhaps among None or pandas' NA.
+            items = [np.nan if type(x).__name__ in _MISSING else x for x in value.flat]
+            value = np.asarray(items).reshape(value.shape)
         if not value.dtype.isnative:
             value = value.astype(value.dtype.newbyteorder("="))
         if value.dtype == np.longdouble:
@@ -40,7 +44,7 @@ def as_array(value: Data, name: str) -> Any:
     if kind not in ("b", "i", "u", "f") and not jnp.issubdtype(value.dtype, jnp.floating):
         raise TypeError(
             f"{name} must hold real numbers, got dtype {value.dtype}. Encode class names as "
-            "indices, and fill in missing values."
+            "indices."
         )
     return value
 
@@ -78,13 +82,12 @@ def count(value: Any, name: str, least: int = 1, most: float = math.inf) -> int:
 
 def number(value: Any, name: str, *, allow_zero: bool = False) -> Any:
     """Checks a positive scalar. A traced one passes: test it with `in_range`."""
-    array = as_array(value, name)
-    if array.shape != ():
-        raise ValueError(f"{name} must be one number, got shape {array.shape}. Use jax.vmap.")
-    if not is_traced(array) and not in_range(float(array), allow_zero=allow_zero):
+    if not isinstance(value, int | float) and (value := as_array(value, name)).shape != ():
+        raise ValueError(f"{name} must be one number, got shape {value.shape}. Use jax.vmap.")
+    if not is_traced(value) and not in_range(float(value), allow_zero=allow_zero):
         kind = "zero or positive" if allow_zero else "positive"
         raise ValueError(f"{name} must be finite and {kind}, got {value}.")
-    return value if isinstance(value, int | float) else array
+    return value
 
 
 def in_range(value: Any, *, allow_zero: bool = False) -> Any:

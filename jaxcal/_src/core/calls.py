@@ -1,6 +1,5 @@
 """The one way in: compiles a kernel, and turns failure into NaN, an error or a warning."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from jaxcal._src.core import faults
 from jaxcal._src.core.inputs import Inputs
-from jaxcal._src.core.samples import Samples, prepare
-from jaxcal._src.core.sharding import with_auto_axes
+from jaxcal._src.core.samples import MOST_WEIGHT, Samples, prepare
+from jaxcal._src.core.sharding import compiled
 from jaxcal._src.core.status import Status, warn, warn_of, warn_of_floor
 
 T = TypeVar("T")
@@ -37,16 +36,12 @@ def execute(
     kernel: Callable[..., T], inputs: Inputs, *args: Any, **options: Any
 ) -> tuple[T, jax.Array]:
     """Like `run`, but returns the report for the caller to `announce`."""
-    return _execute(kernel, tuple(options.items()), inputs, args)
+    return compiled(_execute, inputs, args, kernel=kernel, **options)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _execute(kernel: Any, options: Any, inputs: Inputs, args: Any) -> tuple[Any, jax.Array]:
-    def checked(inputs: Inputs, args: Any) -> tuple[Any, jax.Array]:
-        samples = prepare(inputs)
-        return conclude(kernel(samples, *args, **dict(options)), samples)
-
-    return with_auto_axes(checked, inputs, args)
+def _execute(inputs: Inputs, args: Any, *, kernel: Any, **options: Any) -> tuple[Any, jax.Array]:
+    samples = prepare(inputs)
+    return conclude(kernel(samples, *args, **options), samples)
 
 
 def conclude(result: T, samples: Samples) -> tuple[T, jax.Array]:
@@ -116,31 +111,26 @@ def announce(
 
 def find_cause(inputs: Inputs) -> tuple[str, bool]:
     """Words the first fault of invalid inputs, and says whether it is in the predictions."""
-    found = jax.lax.stop_gradient(inputs)
-    in_labels, in_predictions, total = _locate(found)
+    in_labels, in_predictions, total = compiled(_locate, jax.lax.stop_gradient(inputs))
     if message := describe(in_labels, inputs.predictions.sample_shape):
         return message, False
     if message := describe(in_predictions, inputs.predictions.sample_shape):
         return message, True
     if fetch(total) == 0:
         return "sample_weight is zero in every row. At least one row must count.", False
-    if fetch(total) == np.inf:
+    if fetch(total) >= MOST_WEIGHT:
         return "The sum of sample_weight overflows. Scale the weights down.", False
-    return "An argument is out of range, or a fold has no rows of positive weight.", False
+    return "An option is out of range.", False
 
 
-@jax.jit
 def _locate(inputs: Inputs) -> tuple[Any, Any, jax.Array]:
-    def search(inputs: Inputs) -> tuple[Any, Any, jax.Array]:
-        found = faults.inspect(inputs)
-        counted = found.weights != 0
-        return (
-            first_rows(found.label_faults, counted),
-            first_rows(found.prediction_faults, counted),
-            jnp.sum(found.weights),
-        )
-
-    return with_auto_axes(search, inputs)
+    found = faults.inspect(inputs)
+    counted = found.weights != 0
+    return (
+        first_rows(found.label_faults, counted),
+        first_rows(found.prediction_faults, counted),
+        jnp.sum(found.weights),
+    )
 
 
 def first_rows(masks: faults.Faults, counted: jax.Array | bool = True) -> Any:

@@ -1,6 +1,5 @@
 """Dealing rows into folds, as a fold number for each row."""
 
-import functools
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 
 from jaxcal._src.core import arguments
 from jaxcal._src.core.arguments import Data
+from jaxcal._src.core.sharding import compiled
 
 
 def assign_folds(
@@ -39,7 +39,8 @@ def assign_folds(
     if stratify is not None and groups is not None:
         raise ValueError("Pass stratify or groups, not both.")
     live = np.ones(n, bool) if mask is None else _codes(mask, "mask", n, encode=False) != 0
-    return _deal(key, live, _codes(stratify, "stratify", n), _codes(groups, "groups", n), folds)
+    strata, groups = _codes(stratify, "stratify", n), _codes(groups, "groups", n)
+    return compiled(_deal, key, live, strata, groups, folds=folds)
 
 
 def read_folds(folds: Data, n: int) -> tuple[Any, int]:
@@ -88,7 +89,6 @@ def _codes(values: Data, name: str, n: int, encode: bool = True) -> Any:
     return values.reshape(n)
 
 
-@functools.partial(jax.jit, static_argnums=4)
 def _deal(key: Any, live: jax.Array, strata: Any, groups: Any, folds: int) -> jax.Array:
     n = len(live)
     position = jnp.cumsum(live) - 1  # Among live rows, so that padding changes nothing.

@@ -13,6 +13,7 @@ from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.record import Record, static
 
 EPS = float(np.finfo(np.float64).eps)
+MASK_DEPTH = 5e8  # How far below the others a finite logit must be to count as a mask.
 _SMALLEST_EPS = float(np.finfo(np.float32).tiny)
 
 

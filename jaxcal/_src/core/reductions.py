@@ -140,9 +140,17 @@ def _stack_blocks(function: Callable[[Any, Any], Any], tree: Any, most_rows: int
         return jax.tree.map(lambda x: x[None], function(True, tree))
     size = math.ceil(rows / math.ceil(rows / most_rows))
 
+    def cut(x: jax.Array, start: jax.Array) -> jax.Array:
+        if x.dtype != jnp.bfloat16:
+            return lax.dynamic_slice_in_dim(x, start, size)
+        # XLA's CPU backend would widen the whole array to slice it, so its bits are sliced. The
+        # barrier keeps that view in the loop, where it needs no copy.
+        x, start = lax.optimization_barrier((x, start))
+        return lax.dynamic_slice_in_dim(x.view(jnp.uint16), start, size).view(x.dtype)
+
     def block(first: jax.Array) -> Any:
         start = jnp.minimum(first, rows - size)
-        part = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), tree)
+        part = jax.tree.map(lambda x: cut(x, start), tree)
         return function(start + jnp.arange(size) >= first, part)
 
     return lax.map(block, jnp.arange(0, rows, size))

@@ -10,6 +10,8 @@ from jaxcal._src.core.inputs import Inputs
 from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.predictions import EPS, Predictions
 
+MOST_WEIGHT = 1e37  # Beyond this, the inverse of the total underflows.
+
 
 class Samples(NamedTuple):
     """Checked data. A row that is invalid has weight zero here, and clears `valid`.
@@ -72,9 +74,9 @@ def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
     """Checks the values of `inputs`, and puts them in the internal form."""
     found = faults.inspect(inputs)
     bad = faults.any_of(found.label_faults | found.prediction_faults) & (found.weights != 0)
-    weights = jnp.where(bad, 0, found.weights)
+    weights = jnp.where(bad | (found.weights == 0), 0, found.weights)
     live, total = weights > 0, jnp.sum(weights)
-    valid = ~jnp.any(bad) & (total < jnp.inf) & (allow_empty | (total > 0))
+    valid = ~jnp.any(bad) & (total < MOST_WEIGHT) & (allow_empty | (total > 0))
     labels = found.labels
     if inputs.is_soft:
         labels = jnp.where(live[..., None], labels, 1)

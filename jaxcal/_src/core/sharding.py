@@ -1,5 +1,6 @@
 """What lets one kernel serve unsharded arrays, Auto and Explicit meshes, and `shard_map`."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,7 +16,8 @@ def with_auto_axes(function: Callable[..., T], *args: Any, like: jax.Array | Non
 
     The result is replicated, or sharded as `like` is.
     """
-    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(args))
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(args)]
+    meshes.append(jax.sharding.get_abstract_mesh())
     mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
     if mesh is None:
         return function(*args)
@@ -25,6 +27,16 @@ def with_auto_axes(function: Callable[..., T], *args: Any, like: jax.Array | Non
             function, axes=mesh.explicit_axes, out_sharding=NamedSharding(mesh, spec)
         )
         return placed(*args)
+
+
+def compiled(function: Callable[..., T], *args: Any, **options: Any) -> T:
+    """Calls `function` jitted and `with_auto_axes`. `args` are traced and `options` static."""
+    return _compiled(function, tuple(options.items()), *args)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _compiled(function: Callable[..., T], options: Any, *args: Any) -> T:
+    return with_auto_axes(functools.partial(function, **dict(options)), *args)
 
 
 def varying_like(carry: T, data: jax.Array) -> T:

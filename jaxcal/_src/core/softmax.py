@@ -14,12 +14,11 @@ from jax import lax
 from jaxcal._src.core import reductions
 from jaxcal._src.core.faults import pick
 from jaxcal._src.core.numerics import log1p
-from jaxcal._src.core.predictions import widen
+from jaxcal._src.core.predictions import MASK_DEPTH, widen
 from jaxcal._src.core.reductions import MAX, SUM, Reducer
 from jaxcal._src.core.samples import Samples
 
 _LOWEST_EXPONENT = -80.0  # Keeps exp clear of denormals, and 0·inf out of the moments.
-_MASK_DEPTH = 5e8
 _MASK_MARGINS = 1e7
 
 
@@ -78,8 +77,8 @@ def survey(rows: Rows) -> tuple[Survey, jax.Array]:
     margin = jnp.sum(rows.weights * margins)
     mistakes = jnp.sum(jnp.where(margins > 0, rows.weights, 0))
     # A logit is a mask if it still weighs nothing when β is so small that all else is uniform.
-    depth = jnp.maximum(_MASK_DEPTH, _MASK_MARGINS * margin / jnp.sum(rows.weights))
-    depth = jnp.nan_to_num(depth, nan=_MASK_DEPTH)
+    depth = jnp.maximum(MASK_DEPTH, _MASK_MARGINS * margin / jnp.sum(rows.weights))
+    depth = jnp.nan_to_num(depth, nan=MASK_DEPTH)
 
     def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
         d = widen(z) - top

@@ -23,7 +23,7 @@ from jaxcal._src.core.status import Status
 _LOSS_SLACK = 2e-6  # How far above its infimum a fit with no optimum stops.
 _BETA_LIMIT = 1e30
 _SUBSAMPLE_FROM_ROWS = 128
-_SUBSAMPLE_FROM_ELEMENTS = 2**14
+_SUBSAMPLE_FROM_ELEMENTS = 2**13
 _SUBSAMPLE_STEPS = 6
 _SUBSAMPLE_TOLERANCE = 2e-3
 

@@ -13,10 +13,9 @@ from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
 from jaxcal._src.core.isotonic_solver import solve_isotonic
 from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.predictions import Predictions
 from jaxcal._src.core.ranking import rank
 from jaxcal._src.core.samples import Samples
-from jaxcal._src.metrics.forecasts import forecasts_of
+from jaxcal._src.metrics.forecasts import event_of, forecasts_of
 from jaxcal._src.metrics.scores import brier_score, log_loss
 
 
@@ -63,7 +62,7 @@ def corp_decomposition(
 def _decompose(samples: Samples, *, logarithmic: bool) -> CorpDecomposition:
     y, p, w = forecasts_of(samples)
     w = ratio(w, samples.total)
-    binary = samples.predictions if samples.raw.is_binary else _top_label_odds(samples)
+    binary = event_of(samples)
     ranked = rank(*scores_of(binary, binary.is_logits), y, w)
     fitted, rate = solve_isotonic(ranked), jnp.sum(w * y)
     if logarithmic:
@@ -79,11 +78,3 @@ def _decompose(samples: Samples, *, logarithmic: bool) -> CorpDecomposition:
     return CorpDecomposition(
         jnp.maximum(total - after, 0), jnp.maximum(uncertainty - after, 0), uncertainty
     )
-
-
-def _top_label_odds(samples: Samples) -> Predictions:
-    """The top label's log-odds, which stay distinct where its probability rounds to 1."""
-    z = samples.predictions.logits()
-    others = ~jax.nn.one_hot(jnp.argmax(z, axis=-1), z.shape[-1], dtype=bool)
-    odds = jnp.max(z, axis=-1) - jax.nn.logsumexp(z, axis=-1, where=others)
-    return Predictions(odds.ravel(), None, True, True, samples.raw.eps)

@@ -13,10 +13,10 @@ from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.folds import all_folds_used, assign_folds, held_out, read_folds
-from jaxcal._src.core.inputs import read_inputs
+from jaxcal._src.core.inputs import Inputs, read_inputs
 from jaxcal._src.core.predictions import Predictions
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.status import Status
+from jaxcal._src.core.samples import Samples, prepare
+from jaxcal._src.core.status import Status, warn_of, warn_of_floor
 from jaxcal._src.metrics.decomposition import Decomposition, split_loss
 from jaxcal._src.metrics.scores import log_loss
 
@@ -63,8 +63,16 @@ def decompose_with(
     inputs = read_inputs(y_true, y_pred, logits, sample_weight)
     n = math.prod(inputs.predictions.sample_shape)
     fold, count = (None, 0) if folds is None else read_folds(folds, n)
-    parts, report = calls.execute(_decompose, inputs, fold, key, fit=fit, loss=loss, count=count)
-    calls.announce(report, inputs, uses_eps=loss is log_loss)
+    (parts, floored), report = calls.execute(
+        _decompose, inputs, fold, key, fit=fit, loss=loss, count=count
+    )
+    calls.announce(report, inputs, uses_eps=False)
+    if (status := calls.fetch(parts["status"])) is not None:
+        if status == Status.INVALID_INPUT:
+            raise ValueError("The fit refused its input, or a fold has no rows of positive weight.")
+        if loss is log_loss and (calls.fetch(floored) or calls.fetch(report)[1]):
+            warn_of_floor(inputs.predictions.eps, "Before or after calibration: ")
+        warn_of(status)
     return parts
 
 
@@ -80,34 +88,36 @@ def folds_for(samples: Samples, fold: Any, count: int, key: jax.Array | None) ->
 
 def _decompose(
     samples: Samples, fold: Any, key: Any, *, fit: Any, loss: Any, count: int
-) -> Decomposition:
-    predictions = samples.predictions
+) -> tuple[Decomposition, jax.Array]:
+    """The decomposition, and whether a calibrator gave a true label probability 0."""
+    labels, predictions = (samples.labels,), samples.predictions
 
-    def fit_and_score(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, Any]:
-        calibrator = _call(fit, (samples.labels,), predictions, sample_weight=fitting)
+    def fit_and_score(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, Any, jax.Array]:
+        calibrator = _call(fit, labels, predictions, sample_weight=fitting)
         if isinstance(calibrator, Calibrator):  # Its logits do not round to 0 or 1.
             calibrated = calibrator._calibrate(dataclasses.replace(predictions, eps=calibrator.eps))
         else:
             q = _call(calibrator, (), predictions)
             calibrated = Predictions(q, None, False, predictions.is_binary, predictions.eps)
-        return _call(loss, (samples.labels,), calibrated, sample_weight=scoring), calibrator
+        floored = prepare(Inputs(samples.labels, calibrated, scoring)).floored
+        return _call(loss, labels, calibrated, sample_weight=scoring), calibrator, floored
 
-    total = _call(loss, (samples.labels,), predictions, sample_weight=samples.weights)
-    if not count:
-        refinement, calibrator = fit_and_score(samples.weights, samples.weights)
+    def one_fold(mask: jax.Array) -> tuple[jax.Array, ...]:
+        value, calibrator, floored = fit_and_score(samples.weights * ~mask, samples.weights * mask)
+        return value * samples.mean(mask), calls.status_of(calibrator), floored
+
+    total = _call(loss, labels, predictions, sample_weight=samples.weights)
+    if count:
+        fold = folds_for(samples, fold, count, key)
+        shares, statuses, floored = jax.vmap(one_fold)(held_out(fold, count))
+        parts = split_loss(total, jnp.sum(shares), jnp.max(statuses))
+        parts = calls.void_unless(all_folds_used(fold, count, samples.live), parts)
+    else:
+        refinement, calibrator, floored = fit_and_score(samples.weights, samples.weights)
         parts = split_loss(total, refinement, calls.status_of(calibrator))
         if isinstance(calibrator, Temperature):
             parts["optimal_temperature"] = calibrator.temperature
-        return calls.void_unless(parts["status"] != Status.INVALID_INPUT, parts)
-
-    def one_fold(mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-        value, calibrator = fit_and_score(samples.weights * ~mask, samples.weights * mask)
-        return value * samples.mean(mask), calls.status_of(calibrator)
-
-    fold = folds_for(samples, fold, count, key)
-    shares, statuses = jax.vmap(one_fold)(held_out(fold, count))
-    valid = all_folds_used(fold, count, samples.live) & jnp.all(statuses != Status.INVALID_INPUT)
-    return calls.void_unless(valid, split_loss(total, jnp.sum(shares), jnp.max(statuses)))
+    return calls.void_unless(parts["status"] != Status.INVALID_INPUT, parts), jnp.any(floored)
 
 
 def _call(function: Any, labels: tuple[Any, ...], predictions: Predictions, **kwargs: Any) -> Any:

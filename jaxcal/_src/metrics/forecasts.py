@@ -3,8 +3,10 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jaxcal._src.calibrators.top_label import top_label_of
+from jaxcal._src.core.predictions import Predictions
 from jaxcal._src.core.samples import Samples
 
 
@@ -21,3 +23,13 @@ def forecasts_of(samples: Samples) -> Forecasts:
     if samples.raw.is_binary:
         return Forecasts(samples.outcomes(), samples.predictions.probabilities(), samples.weights)
     return Forecasts(*top_label_of(samples), samples.weights.ravel())
+
+
+def event_of(samples: Samples) -> Predictions:
+    """The same event as binary predictions, which stay exact where its chance rounds to 1."""
+    if samples.raw.is_binary:
+        return samples.predictions
+    z = jnp.maximum(samples.predictions.logits(), -1e30)
+    is_top = jax.nn.one_hot(jnp.argmax(z, axis=-1), z.shape[-1], dtype=bool)
+    odds = jnp.max(z, axis=-1) - jax.nn.logsumexp(jnp.where(is_top, -jnp.inf, z), axis=-1)
+    return Predictions(odds.ravel(), None, True, True, samples.raw.eps)

@@ -12,7 +12,7 @@ from jaxcal._src.core.inputs import read_inputs
 from jaxcal._src.core.numerics import ratio
 from jaxcal._src.core.ranking import rank
 from jaxcal._src.core.samples import Samples
-from jaxcal._src.metrics.forecasts import forecasts_of
+from jaxcal._src.metrics.forecasts import event_of, forecasts_of
 
 _TERMS = 60  # Enough from x = 0.2, below which both p-values are 1.
 
@@ -51,12 +51,14 @@ def calibration_test(
 
 def _test(samples: Samples) -> CalibrationTest:
     y, p, w = forecasts_of(samples)
-    ranked = rank(p, None, y - p, w)
+    q = event_of(samples).complement()
+    residual = y * q - (1 - y) * p
+    ranked = rank(p, jnp.where(p == 1, -q, 0), residual, w)
     # Read only where a group of ties ends, so that the order within it cannot matter.
     path = jnp.where(ranked.is_last, jnp.cumsum(ranked.weights * ranked.outcomes), 0)
     high, low = jnp.max(path, initial=0), jnp.min(path, initial=0)
     kuiper, largest = high - low, jnp.maximum(high, -low)
-    variance = w * p * (1 - p)
+    variance = w * p * q
     scale = jnp.sqrt(jnp.sum(variance))
     j = jnp.arange(1, _TERMS + 1, dtype=p.dtype)
 
@@ -65,7 +67,7 @@ def _test(samples: Samples) -> CalibrationTest:
         series = jnp.sum((2 * (j % 2) - 1) * factor * ndtr(-multiple * x))
         return jnp.where(x < 0.2, 1, jnp.clip(series, 0, 1))
 
-    z = jnp.sum(w * (y - p) * (1 - 2 * p)) / jnp.sqrt(jnp.sum(variance * (1 - 2 * p) ** 2))
+    z = jnp.sum(w * residual * (1 - 2 * p)) / jnp.sqrt(jnp.sum(variance * (1 - 2 * p) ** 2))
     return CalibrationTest(
         ratio(kuiper, samples.total),
         p_value(kuiper, 8 * j, j),

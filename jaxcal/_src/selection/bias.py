@@ -1,8 +1,6 @@
 """Corrections for the optimism of picking the best of many configurations."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +10,10 @@ from jaxcal._src.core import arguments, calls, faults
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_weights
 from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.sharding import with_auto_axes
+from jaxcal._src.core.sharding import compiled
 from jaxcal._src.core.status import Status
 
 _DRAW_ELEMENTS = 2**21
-T = TypeVar("T")
 
 
 class TibshiraniEstimate(NamedTuple):
@@ -72,7 +69,7 @@ def tibshirani_bias(fold_losses: Data, *, higher_is_better: bool = False) -> Tib
         0 2.0 0.25 2.25
     """
     losses = _read_matrix(fold_losses, "fold_losses", "folds")
-    estimate = _compiled(tibshirani, (), losses, higher_is_better)
+    estimate = compiled(tibshirani, losses, higher_is_better)
     if calls.fetch(estimate.status) == Status.INVALID_INPUT:
         raise ValueError("Every configuration of fold_losses has a NaN or an infinity.")
     return estimate
@@ -102,8 +99,8 @@ def bootstrap_bias(
     """
     losses = _read_matrix(losses, "losses", "rows")
     weights = read_weights(sample_weight, losses.shape[:1])
-    options = (("draws", check_draws(draws, confidence)),)
-    estimate = _compiled(bootstrap, options, key, losses, weights, confidence, higher_is_better)
+    draws = check_draws(draws, confidence)
+    estimate = compiled(bootstrap, key, losses, weights, confidence, higher_is_better, draws=draws)
     if calls.fetch(estimate.status) == Status.INVALID_INPUT:
         raise ValueError(
             weight_problem(weights, len(losses))
@@ -174,7 +171,8 @@ def bootstrap(
         in_bag = jnp.matmul(counts * w, differences, precision="highest")
         left_out = jnp.where(counts == 0, w, 0)
         winner = jnp.argmin(jnp.where(usable, in_bag, jnp.inf))
-        return jnp.sum(left_out * by_config[winner]) / jnp.sum(left_out)
+        score = ratio(jnp.sum(left_out * by_config[winner]), jnp.sum(left_out))
+        return jnp.where(jnp.sum(left_out) > 0, score, jnp.nan)
 
     batch = max(1, min(draws, _DRAW_ELEMENTS // max(losses.shape)))
     scores = sign * lax.map(draw, jax.random.split(key, draws), batch_size=batch)
@@ -185,11 +183,6 @@ def bootstrap(
         best, sign * means[best], bias, corrected, interval, jnp.int32(Status.OK)
     )
     return calls.void_unless(valid & usable[best] & jnp.isfinite(corrected), estimate)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _compiled(kernel: Callable[..., T], options: Any, *args: Any) -> T:
-    return with_auto_axes(functools.partial(kernel, **dict(options)), *args)
 
 
 def _read_matrix(value: Data, name: str, rows: str) -> Any:

@@ -1,6 +1,5 @@
 """Decomposing a stack of checkpoints, and choosing one honestly."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from jaxcal._src.core.inputs import Inputs, read_inputs
 from jaxcal._src.core.predictions import EPS, Predictions, one_of, read_predictions
 from jaxcal._src.core.reductions import map_in_blocks
 from jaxcal._src.core.samples import Samples, prepare
-from jaxcal._src.core.sharding import with_auto_axes
+from jaxcal._src.core.sharding import compiled
 from jaxcal._src.core.status import Status, warn, warn_of, warn_of_floor
 from jaxcal._src.core.temperature_solver import find_optimum
 from jaxcal._src.metrics.cross_fitting import folds_for
@@ -82,7 +81,7 @@ def sweep(
         eps: The floor of a probability before its logarithm.
     """
     stack = _read_stack(y_true, y_pred, logits, sample_weight, eps)
-    parts, reports = _compiled(_sweep, _batch_size(batch_size, stack), (), stack)
+    parts, reports = compiled(_sweep, stack, batch_size=_batch_size(batch_size, stack))
     _announce(reports, stack)
     return parts
 
@@ -108,10 +107,9 @@ def select_checkpoint(
     """
     stack = _read_stack(y_true, y_pred, logits, sample_weight, eps)
     fold, count = read_folds(folds, math.prod(stack.predictions.sample_shape[1:]))
-    options = ("count", count), ("draws", bias.check_draws(draws, confidence))
-    selection, reports = _compiled(
-        _select, _batch_size(batch_size, stack), options, stack, key, fold, confidence
-    )
+    options = {"count": count, "draws": bias.check_draws(draws, confidence)}
+    options["batch_size"] = _batch_size(batch_size, stack)
+    selection, reports = compiled(_select, stack, key, fold, confidence, **options)
     if (status := calls.fetch(selection.status)) is not None:
         _announce(reports, stack, only=(Status.INVALID_INPUT,))
         if status == Status.INVALID_INPUT:
@@ -160,18 +158,13 @@ def _announce(reports: jax.Array, stack: Inputs, only: Any = tuple(Status)) -> N
         if status != Status.INVALID_INPUT:
             warn_of(status, subject)
             continue
-        first = stack._replace(predictions=calls.member(stack.predictions, int(which[0])))
+        first = stack._replace(predictions=compiled(calls.member, stack.predictions, int(which[0])))
         cause = calls.find_cause(first)[0]
         if len(which) == len(statuses):
             raise ValueError(f"Every checkpoint is invalid. In the first, {cause}")
         warn(f"{subject}INVALID_INPUT: in the first of them, {cause}")
     if floored.any():
         warn_of_floor(stack.predictions.eps, f"Checkpoint {floored.argmax()}: ")
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _compiled(kernel: Any, batch_size: int, options: Any, *args: Any) -> Any:
-    return with_auto_axes(functools.partial(kernel, batch_size, **dict(options)), *args)
 
 
 def _map(kernel: Callable[[Samples], Any], stack: Inputs, batch_size: int) -> Any:
@@ -189,14 +182,14 @@ def _map(kernel: Callable[[Samples], Any], stack: Inputs, batch_size: int) -> An
     return map_in_blocks(batch, stack.predictions, batch_size)
 
 
-def _sweep(batch_size: int, stack: Inputs) -> tuple[Decomposition, jax.Array]:
+def _sweep(stack: Inputs, batch_size: int) -> tuple[Decomposition, jax.Array]:
     return _map(decompose_samples, stack, batch_size)
 
 
 def _select(
-    batch_size: int, stack: Inputs, key: Any, fold: Any, confidence: Any, *, count: int, draws: int
+    stack: Inputs, key: Any, fold: Any, confidence: Any, *, batch_size: int, count: int, draws: int
 ) -> tuple[CheckpointSelection, jax.Array]:
-    parts, reports = _sweep(batch_size, stack)
+    parts, reports = _sweep(stack, batch_size)
     best = jnp.argmin(jnp.nan_to_num(parts["refinement_loss"], nan=jnp.inf))
     chosen = prepare(stack._replace(predictions=calls.member(stack.predictions, best)))
     fold_key, draw_key = jax.random.split(key)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
@@ -13,6 +14,7 @@ from jaxcal._src.core import arguments, calls, faults
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.folds import all_folds_used, assign_folds, held_out, read_folds
 from jaxcal._src.core.inputs import read_weights
+from jaxcal._src.core.sharding import compiled
 from jaxcal._src.core.status import Status, warn
 from jaxcal._src.selection import bias
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
@@ -117,8 +119,8 @@ def cross_validate(
         batch_size = arguments.count(batch_size, "batch_size")
     draws = bias.check_draws(draws, confidence)
     plan = _Plan(fit, loss, count, batch_size, mesh, draws, groups is not None)
-    result, folds_used, failed = _run(
-        plan, draw_key, configs, (X, y), weights, fold, confidence, higher_is_better
+    result, folds_used, failed = compiled(
+        _run, draw_key, configs, (X, y), weights, fold, confidence, higher_is_better, plan=plan
     )
     if calls.fetch(result.status) == Status.INVALID_INPUT:
         empty = f"Some of the {count} folds have no row of positive weight. Use fewer folds."
@@ -138,9 +140,12 @@ def _read_stacked(tree: Any, name: str) -> tuple[Any, int]:
     """Makes arrays of the leaves, and of lists of numbers, and returns their shared length."""
 
     def is_numbers(node: Any) -> bool:
-        return isinstance(node, list) and not any(isinstance(item, dict) for item in node)
+        return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
 
-    tree = jax.tree.map(lambda leaf: arguments.as_array(leaf, name), tree, is_leaf=is_numbers)
+    def convert(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, jax.Array) else arguments.as_array(leaf, name)
+
+    tree = jax.tree.map(convert, tree, is_leaf=is_numbers)
     shapes = [leaf.shape for leaf in jax.tree.leaves(tree)]
     lengths = {shape[0] if shape else 0 for shape in shapes}
     if len(lengths) != 1 or 0 in lengths:
@@ -148,9 +153,7 @@ def _read_stacked(tree: Any, name: str) -> tuple[Any, int]:
     return tree, lengths.pop()
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _run(
-    plan: _Plan,
     key: jax.Array,
     configs: Any,
     data: Any,
@@ -158,6 +161,7 @@ def _run(
     fold: jax.Array,
     confidence: Any,
     higher_is_better: Any,
+    plan: _Plan,
 ) -> tuple[CrossValidation, jax.Array, jax.Array]:
     w = jnp.broadcast_to(jnp.asarray(1 if weights is None else weights, float), fold.shape)
     evaluate = functools.partial(_evaluate, plan)

@@ -1,7 +1,6 @@
 """What streaming metrics share: compensated sums that merge in any order."""
 
 import dataclasses
-import functools
 from typing import Any, Self
 
 import jax
@@ -14,8 +13,7 @@ from jaxcal._src.core.inputs import Inputs, read_inputs
 from jaxcal._src.core.predictions import EPS
 from jaxcal._src.core.record import Record
 from jaxcal._src.core.samples import Samples, prepare
-from jaxcal._src.core.sharding import with_auto_axes
-from jaxcal._src.core.status import Status
+from jaxcal._src.core.sharding import compiled
 
 _HEADER = 2  # The total weight, and the number of invalid batches.
 
@@ -52,7 +50,8 @@ class Accumulator(Record):
         `predictions` are probabilities, and are ignored if there are `logits`.
         """
         if mask is not None:
-            sample_weights = mask if sample_weights is None else jnp.where(mask, sample_weights, 0)
+            weights = 1 if sample_weights is None else jnp.asarray(sample_weights)
+            sample_weights = jnp.where(jnp.asarray(mask), jnp.asarray(mask) * weights, 0)
         y_pred = predictions if logits is None else None
         return cls.empty().update(labels, y_pred, logits=logits, sample_weight=sample_weights)
 
@@ -67,7 +66,7 @@ class Accumulator(Record):
         inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps or EPS, allow_empty=True)
         if inputs.labels.size == 0:
             return self
-        state, report = _update(self, inputs)
+        state, report = compiled(_update, self, inputs)
         calls.announce(report, inputs, uses_eps=eps is not None)
         return state
 
@@ -75,11 +74,11 @@ class Accumulator(Record):
         """The state of both streams' rows."""
         if len({jax.tree.structure(self), jax.tree.structure(other)}) > 1:
             raise ValueError("Only streams of one kind, made with the same options, can merge.")
-        return _merge(self, other)
+        return compiled(_add, self, other.sums, other.errors)
 
     def reduce(self) -> Self:
         """Merges states that are stacked along a first axis."""
-        return _reduce(self)
+        return compiled(_reduce, self)
 
     def _summarize(self, samples: Samples) -> jax.Array:
         """The metric's own sums over one batch."""
@@ -87,7 +86,7 @@ class Accumulator(Record):
 
     def _conclude(self, kernel: Any, **options: Any) -> Any:
         """`kernel(self, weight, sums, **options)` under the failure rules."""
-        result, header = _compute(self, kernel, tuple(options.items()))
+        result, header = compiled(_compute, self, kernel=kernel, **options)
         if (fetched := calls.fetch(header)) is not None:
             if fetched[1] != 0:
                 raise ValueError(
@@ -113,41 +112,23 @@ def _add(state: Any, sums: jax.Array, errors: Any) -> Any:
     return dataclasses.replace(state, sums=rounded, errors=lost - (rounded - total))
 
 
-@jax.jit
 def _update(state: Any, inputs: Inputs) -> tuple[Any, jax.Array]:
-    def add_batch(state: Any, inputs: Inputs) -> tuple[Any, jax.Array]:
-        samples = prepare(lax.stop_gradient(inputs), allow_empty=True)
-        header = jnp.stack([samples.total, ~samples.valid])
-        batch = jnp.concatenate([header, state._summarize(samples)]).astype(state.sums.dtype)
-        # Behind the barrier, XLA cannot simplify the compensation away or fuse a product into it.
-        state, batch = lax.optimization_barrier((state, batch))
-        status = jnp.where(samples.valid, Status.OK, Status.INVALID_INPUT)
-        return _add(state, batch, 0), jnp.stack([status, samples.floored]).astype(jnp.int32)
-
-    return with_auto_axes(add_batch, state, inputs)
+    samples = prepare(lax.stop_gradient(inputs), allow_empty=True)
+    header = jnp.stack([samples.total, ~samples.valid])
+    batch = jnp.concatenate([header, state._summarize(samples)]).astype(state.sums.dtype)
+    # Behind the barrier, XLA cannot simplify the compensation away or fuse a product into it.
+    state, batch = lax.optimization_barrier((state, batch))
+    return _add(state, batch, 0), calls.conclude(None, samples)[1]
 
 
-@jax.jit
-def _merge(state: Any, other: Any) -> Any:
-    return _add(state, other.sums, other.errors)
-
-
-@jax.jit
 def _reduce(states: Any) -> Any:
-    def fold(states: Any) -> Any:
-        nothing = jax.tree.map(jnp.zeros_like, calls.member(states, 0))
-        return lax.scan(lambda total, state: (_merge(total, state), None), nothing, states)[0]
-
-    return with_auto_axes(fold, states)
+    nothing = jax.tree.map(jnp.zeros_like, calls.member(states, 0))
+    return lax.scan(lambda total, state: (total.merge(state), None), nothing, states)[0]
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _compute(state: Any, kernel: Any, options: Any) -> tuple[Any, jax.Array]:
-    def compute(state: Any) -> tuple[Any, jax.Array]:
-        sums = state.sums + state.errors
-        result = kernel(state, sums[0], sums[_HEADER:], **dict(options))
-        return calls.void_unless((sums[0] > 0) & (sums[1] == 0), result), sums[:_HEADER]
-
+def _compute(state: Any, *, kernel: Any, **options: Any) -> tuple[Any, jax.Array]:
     if state.sums.ndim != 1:
         raise ValueError("These are stacked states. Call reduce() first, or use jax.vmap.")
-    return with_auto_axes(compute, state)
+    sums = state.sums + state.errors
+    result = kernel(state, sums[0], sums[_HEADER:], **options)
+    return calls.void_unless((sums[0] > 0) & (sums[1] == 0), result), sums[:_HEADER]

@@ -19,7 +19,7 @@ from jaxcal._src.core.temperature_solver import Optimum, limiting_optimum
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
 from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
-_GRID_RATIO = 1.6  # The most that neighbouring temperatures differ by.
+_GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by.
 _SURVEY_SIZE = len(Survey._fields)
 _BISECTIONS = 30
 
@@ -32,6 +32,8 @@ _HERMITE = np.linalg.inv(
         for order in range(4)
     ]
 )[::-1]
+# 630·t⁴(1 - t)⁴, which adds 1 to the integral over [0, 1] and nothing at its ends.
+_BUMP = 630 * np.poly([0] * 4 + [1] * 4)
 
 
 class StreamingDecomposition(Accumulator):
@@ -58,7 +60,7 @@ class StreamingDecomposition(Accumulator):
 
         Args:
             temperature_range: Where to look for the optimum. An update makes one pass for each
-                factor of 1.6 in the range, so a narrow one is faster.
+                factor of 1.37 in the range, so a narrow one is faster.
             eps: The floor of a probability before its logarithm.
         """
         low, high = map(float, temperature_range)
@@ -94,13 +96,15 @@ def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array
     betas, growth = jnp.asarray(grid, sums.dtype), float(grid[1] / grid[0] - 1)
     losses, slopes = table[:, 0] + betas * means.margin, table[:, 1] + betas * means.margin
 
-    # Across a cell β = left·(1 + growth·t). The slope in t is interpolated and then integrated,
-    # since differences of the losses themselves would cancel.
+    # Across a cell β = left·(1 + growth·t). The slope in t matches three derivatives at each
+    # end, and its integral the change in loss.
     cell = jnp.clip(jnp.sum(slopes < 0) - 1, 0, len(grid) - 2)
     derivatives = lax.dynamic_slice_in_dim(table[:, 1:].at[:, 0].set(slopes), cell, 2)
     scale = np.array([[growth], [growth / (1 + growth)]]) ** np.arange(1, 5)
     ends = (derivatives * jnp.asarray(scale, sums.dtype)).reshape(1, 8)
-    slope = jnp.sum(jnp.asarray(_HERMITE, sums.dtype) * ends, axis=1)
+    slope = jnp.append(0, jnp.sum(jnp.asarray(_HERMITE, sums.dtype) * ends, axis=1))
+    missed = losses[cell + 1] - losses[cell] - jnp.sum(jnp.polyint(slope))
+    slope += missed * jnp.asarray(_BUMP, sums.dtype)
 
     def bisect(t: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
         return t - step * jnp.sign(jnp.polyval(slope, t)), None
