@@ -165,8 +165,9 @@ def bootstrap(
     # Differences from the winner keep the product accurate, and ties of 0/1 losses exact.
     differences, by_config = losses - losses[:, best, None], losses.T
 
-    def draw(key: jax.Array) -> jax.Array:
-        picks = lax.rem(jax.random.bits(key, (n,), jnp.uint32), jnp.maximum(live_rows, 1))
+    def draw(seed: jax.Array) -> jax.Array:
+        bits = _scramble(_scramble(jnp.arange(n, dtype=jnp.uint32) + seed[0]) ^ seed[1])
+        picks = lax.rem(bits, jnp.maximum(live_rows, 1))
         counts = jnp.zeros_like(w).at[picks].add(live.astype(w.dtype), mode="promise_in_bounds")
         in_bag = jnp.matmul(counts * w, differences, precision="highest")
         left_out = jnp.where(counts == 0, w, 0)
@@ -175,7 +176,7 @@ def bootstrap(
         return jnp.where(jnp.sum(left_out) > 0, score, jnp.nan)
 
     batch = max(1, min(draws, _DRAW_ELEMENTS // max(losses.shape)))
-    scores = sign * lax.map(draw, jax.random.split(key, draws), batch_size=batch)
+    scores = sign * lax.map(draw, jax.random.bits(key, (draws, 2), jnp.uint32), batch_size=batch)
     corrected, tail = jnp.nanmean(scores), (1 - confidence) / 2
     interval = jnp.nanquantile(scores, jnp.array([tail, 1 - tail], scores.dtype))
     bias = sign * corrected - means[best]
@@ -183,6 +184,13 @@ def bootstrap(
         best, sign * means[best], bias, corrected, interval, jnp.int32(Status.OK)
     )
     return calls.void_unless(valid & usable[best] & jnp.isfinite(corrected), estimate)
+
+
+def _scramble(x: jax.Array) -> jax.Array:
+    """MurmurHash3's finaliser. Threefry for every row of every draw would dominate the cost."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
 
 
 def _read_matrix(value: Data, name: str, rows: str) -> Any:
