@@ -50,5 +50,6 @@ def test_every_public_name_has_a_reference(module, page):
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        prose = BLOCK.sub("", page.read_text("utf-8"))
+        for target in re.findall(r"\]\((?!http)([^)#]+)", prose):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
