@@ -46,7 +46,7 @@ def race(contenders: dict[str, Callable[[], Any]]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(_ROUNDS if SECONDS_EACH else 1):
         for name, function in contenders.items():
-            time.sleep(SECONDS_EACH / 20)  # Lets the last contender's threads stop spinning.
+            time.sleep(SECONDS_EACH / 4)  # A peer's BLAS threads spin for 0.1 s after a call.
             deadline = time.perf_counter() + SECONDS_EACH / _ROUNDS
             times[name].append(once(function)[0])
             while time.perf_counter() < deadline:
