@@ -30,7 +30,7 @@ def solve_isotonic(ranked: Ranked) -> jax.Array:
     """The rising sequence closest to the outcomes in weighted squares, equal on tied scores."""
     y, w = lax.stop_gradient((ranked.outcomes, ranked.weights))
     n, eps = len(y), jnp.finfo(y.dtype).eps
-    index = lax.iota(jnp.int32, n)
+    index = lax.iota(jnp.uint32, n)  # Unsigned indices are not checked for wrapping.
     # A cut after row i needs a new score, and weight, on its right.
     can_cut = ranked.is_last & jnp.append(w[1:] > 0, False)
 

@@ -211,11 +211,11 @@ def _evaluate(plan: _Plan, configs: Any, shared: Any) -> tuple[jax.Array, ...]:
             )
         losses = losses.astype(arguments.float_type(losses))
         means = (jnp.sum(jnp.where(v > 0, v * losses, 0)) / jnp.sum(v) for v in (scoring, fitting))
-        return *means, jnp.where(scoring > 0, losses, 0)
+        return *means, losses
 
     def one_config(config: Any) -> tuple[jax.Array, ...]:
         held, fitted, by_row = jax.vmap(one_fit, in_axes=(None, 0))(config, masks)
-        return held, fitted, jnp.sum(by_row, axis=0)
+        return held, fitted, jnp.where(w > 0, faults.pick(by_row.T, fold), 0)
 
     count = len(jax.tree.leaves(configs)[0])
     if plan.batch_size is None or plan.batch_size >= count:
