@@ -5,8 +5,11 @@ import jax
 import numpy as np
 import pytest
 
-# Most of the suite's time is compilation, which costs less in one piece.
-os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
+# Most of the suite's time is compilation, which on a CPU costs less in one piece and without
+# LLVM's optimiser. CI sets its own flags, so it tests the machine code that users get.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=0"
+)
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
