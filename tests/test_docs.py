@@ -29,6 +29,7 @@ def test_code_blocks_run(page, tmp_path, monkeypatch):
                 assert main(shlex.split(command, comments=True)) == 0
 
 
+@pytest.mark.slow
 def test_docstring_examples():
     runner = doctest.DocTestRunner()
     for name in jaxcal.__all__:

@@ -26,7 +26,10 @@ def oracle(y, z, full):
     return special.softmax(logits(best), axis=-1)
 
 
-@pytest.mark.parametrize("fit", [jaxcal.fit_vector_scaling, jaxcal.fit_matrix_scaling])
+@pytest.mark.parametrize(
+    "fit",
+    [jaxcal.fit_vector_scaling, pytest.param(jaxcal.fit_matrix_scaling, marks=pytest.mark.slow)],
+)
 def test_agrees_with_the_oracle_under_vmap(fit, strict):
     weights = np.stack([np.ones(400), np.arange(400) % 3, np.full(400, -1)])
     fits = jax.jit(jax.vmap(lambda w: fit(Y, logits=Z, sample_weight=w)))(weights)

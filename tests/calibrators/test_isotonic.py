@@ -43,6 +43,7 @@ def test_random_problems(strict):
         np.testing.assert_allclose(curve(logits=at), expected(y, s, at, w), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_million_rows():
     y, s = oracles.binary(n=10**6)
     w = np.full(10**6, 0.1, np.float32)

@@ -6,6 +6,7 @@ from jaxcal.cli import demo
 pytestmark = pytest.mark.usefixtures("quick_compile")
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_saves_its_picture(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = command("demo --seeds 2 --epochs 8")

@@ -100,6 +100,9 @@ HARD = {
 
 
 @pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize(
+    "mode", ["plain", pytest.param("jit", marks=pytest.mark.slow)], indirect=True
+)
 def test_hard_cases(name, mode):
     y, z = HARD[name]
     check(mode(jaxcal.loss_decomposition)(y, logits=z), y, z)
@@ -115,6 +118,7 @@ def test_random_problems(strict):
         check(decompose(y, logits=z, sample_weight=w), y, z, w)
 
 
+@pytest.mark.slow
 def test_ten_million_rows():
     y, s = oracles.binary(n=1000)
     check(jaxcal.loss_decomposition(np.tile(y, 10_000), logits=np.tile(s, 10_000)), y, s)
