@@ -1,7 +1,6 @@
 import json
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 
@@ -58,12 +57,3 @@ class Command:
 @pytest.fixture
 def command(capsys):
     return Command(capsys)
-
-
-@pytest.fixture
-def quick_compile():
-    """Spares XLA its optimisations, for tests whose time is nearly all compilation."""
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)

@@ -3,8 +3,6 @@ import pytest
 
 from jaxcal.cli import demo
 
-pytestmark = pytest.mark.usefixtures("quick_compile")
-
 
 @pytest.mark.slow
 def test_the_demo_learns_and_saves_its_picture(command, tmp_path, monkeypatch):

@@ -72,7 +72,6 @@ def test_every_value(command, data, how):
 
 
 @either_way
-@pytest.mark.usefixtures("quick_compile")
 @pytest.mark.slow
 def test_checkpoints_agree_with_select_checkpoint(command, data, stack, how):
     with pytest.warns(jaxcal.CalibrationWarning, match="INVALID_INPUT"):
