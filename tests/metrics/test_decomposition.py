@@ -108,6 +108,13 @@ def test_hard_cases(name, mode):
     check(mode(jaxcal.loss_decomposition)(y, logits=z), y, z)
 
 
+def test_one_full_pass_is_enough_under_a_periodic_mask():
+    y, z = oracles.multiclass(n=20_000)
+    w = np.arange(len(y)) % 16 > 0
+    found = jaxcal.find_optimal_temperature(y, max_iter=1, logits=z, sample_weight=w)
+    assert found == pytest.approx(oracles.decomposition(y, z, w)[2], rel=1e-5)
+
+
 def test_random_problems(strict):
     rng = np.random.default_rng(0)
     for seed in range(60):

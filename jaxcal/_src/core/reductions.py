@@ -103,8 +103,9 @@ def subsample(tree: Any, rows: tuple[int, ...]) -> Any:
     The rows are spaced, not the first ones, because data can be sorted by class.
     """
     total = math.prod(rows)
-    stride = max(_SAMPLE_STRIDE, total // _MOST_SAMPLED_ROWS)
     if jax.device_count() == 1:
+        # An odd stride does not fall in step with a mask whose period is a power of two.
+        stride = max(_SAMPLE_STRIDE, total // _MOST_SAMPLED_ROWS) | 1
         return jax.tree.map(lambda x: x.reshape(total, *x.shape[len(rows) :])[::stride], tree)
     if len(rows) == 1 and total % (_SAMPLE_STRIDE * jax.device_count()) == 0:
         return jax.tree.map(lambda x: x.reshape(-1, _SAMPLE_STRIDE, *x.shape[1:])[:, 0], tree)

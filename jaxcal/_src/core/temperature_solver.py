@@ -3,7 +3,7 @@
 It solves h(β) = M, where h = -A' falls from the chance margin to 0 (see `softmax`). log h is
 close to linear in β at both ends, so the steps are taken on it. Near the root, four cumulants
 give a step of fourth order, which ends the search without a pass to confirm it. From a start
-fitted on a sixteenth of the rows, one full pass is usually enough.
+fitted on about 6% of the rows, one full pass is usually enough.
 """
 
 import math
