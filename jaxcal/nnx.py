@@ -30,9 +30,9 @@ class _Streamed(nnx.Metric):
         for state in (self.sums, self.errors):  # Two arrays, since a step may donate both.
             state[...] = jax.numpy.zeros_like(state[...])
 
-    def update(self, *, logits: Any, labels: Any, mask: Any = None, **_: Any) -> None:  # type: ignore[override]
-        """Adds a batch. `mask` may hold weights; other keywords are for other metrics."""
-        stream = self.stream.update(labels, logits=logits, sample_weight=mask)
+    def update(self, **outputs: Any) -> None:
+        """Adds a batch of `labels` and `logits`, with any `mask` or `sample_weight`."""
+        stream = self.stream.add_model_output(**outputs)
         self.sums[...], self.errors[...] = stream.sums, stream.errors
 
     def compute(self) -> Any:

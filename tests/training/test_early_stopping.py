@@ -66,3 +66,20 @@ def test_donation_and_a_checkpoint_round_trip(tmp_path):
     state = state.update(params, decomposition=result(5.0))
     assert (state.should_stop, state.best_step) == (True, 1)
     np.testing.assert_array_equal(state.best_params["w"], 2)
+
+
+def test_numpy_parameters_may_change_in_place():
+    w, outcome = np.zeros(200_000, np.float32), result(1.0)
+    for _ in range(100):
+        w[:] = 0
+        start = jaxcal.EarlyStopping.create(w)
+        w += 1
+        state = start.update(w, decomposition=outcome)
+        w += 1
+        assert (np.max(start.best_params), np.max(state.best_params)) == (0, 1)
+
+
+@pytest.mark.parametrize("first", [0, jnp.bfloat16(0)])
+def test_parameters_are_never_narrowed(first):
+    with pytest.raises(TypeError, match="cannot keep it"):
+        jaxcal.EarlyStopping.create(first).update(jnp.float32(0.7), decomposition=result(1.0))

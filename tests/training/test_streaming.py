@@ -149,3 +149,13 @@ def test_clu_collection():
     check(
         collection.empty().merge(batches.reduce()).compute()["parts"], oracles.decomposition(Y, Z)
     )
+
+
+@pytest.mark.parametrize("keyword", ["mask", "sample_weight", "sample_weights"])
+def test_adapters_honour_every_spelling_of_weights(keyword):
+    w = np.arange(400) % 3
+    outputs, expected = {"labels": Y, "logits": Z, keyword: w}, oracles.decomposition(Y, Z, w)
+    metric = jaxcal.nnx.Decomposition()
+    metric.update(**outputs)
+    check(metric.compute(), expected)
+    check(StreamingDecomposition.from_model_output(**outputs).compute(), expected)

@@ -35,25 +35,34 @@ class Accumulator(Record):
         raise NotImplementedError
 
     @classmethod
-    def from_model_output(
-        cls,
+    def from_model_output(cls, **outputs: Any) -> Self:
+        """The state of one batch, as CLU and metrax ask for it. See `add_model_output`."""
+        return cls.empty().add_model_output(**outputs)
+
+    def add_model_output(
+        self,
         *,
         labels: Data,
         logits: Data = None,
         predictions: Data = None,
         mask: Data = None,
+        sample_weight: Data = None,
         sample_weights: Data = None,
         **_: Any,
     ) -> Self:
-        """The state of one batch, as CLU and metrax ask for it.
+        """`update` with the keywords of Flax, CLU and metrax. Others are for other metrics.
 
-        `predictions` are probabilities, and are ignored if there are `logits`.
+        `predictions` are probabilities, and are ignored if there are `logits`. The weights, in
+        either spelling, are multiplied by the `mask`.
         """
+        if sample_weight is not None and sample_weights is not None:
+            raise TypeError("Pass sample_weight or sample_weights, not both.")
+        weights = sample_weights if sample_weight is None else sample_weight
         if mask is not None:
-            weights = 1 if sample_weights is None else jnp.asarray(sample_weights)
-            sample_weights = jnp.where(jnp.asarray(mask), jnp.asarray(mask) * weights, 0)
+            mask = jnp.asarray(mask)
+            weights = mask if weights is None else jnp.where(mask, mask * jnp.asarray(weights), 0)
         y_pred = predictions if logits is None else None
-        return cls.empty().update(labels, y_pred, logits=logits, sample_weight=sample_weights)
+        return self.update(labels, y_pred, logits=logits, sample_weight=weights)
 
     def update(
         self, y_true: Data, y_pred: Data = None, *, logits: Data = None, sample_weight: Data = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.core import arguments, calls
@@ -57,7 +58,7 @@ class EarlyStopping(Record):
         min_delta = arguments.number(min_delta, "min_delta", allow_zero=True)
         unknown, status = jnp.array(jnp.nan, float), jnp.int32(Status.INVALID_INPUT)
         return cls(
-            best_params=jax.tree.map(jnp.copy, params),
+            best_params=jax.tree.map(jnp.copy, _snapshot(params)),
             best_loss=jnp.array(jnp.inf, float),
             best_step=jnp.array(-1, jnp.int32),
             calibrator=Temperature(unknown, jnp.zeros((), float), status, check_eps(eps)),
@@ -93,13 +94,27 @@ class EarlyStopping(Record):
         ):
             raise TypeError("Pass either labels and predictions, or decomposition=.")
         keys = ("refinement_loss", "optimal_temperature", "status")
-        return _advance(self, params, *(decomposition[key] for key in keys))
+        return _advance(self, _snapshot(params), *(decomposition[key] for key in keys))
+
+
+def _snapshot(params: Any) -> Any:
+    """Copies NumPy leaves, which JAX may read only after the caller has changed them in place."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, params)
+
+
+def _check_fits(new: jax.Array, old: jax.Array) -> None:
+    if new.dtype != old.dtype and jnp.result_type(new, old.dtype) != old.dtype:
+        raise TypeError(
+            f"params holds {new.dtype} where create was given {old.dtype}, which cannot keep it. "
+            "Give create the dtypes that training uses."
+        )
 
 
 @jax.jit
 def _advance(
     state: EarlyStopping, params: Any, loss: jax.Array, temperature: jax.Array, status: jax.Array
 ) -> EarlyStopping:
+    jax.tree.map(_check_fits, params, state.best_params)
     active = ~state.should_stop
     is_best = active & (loss < state.best_loss)
     improved = active & (loss < state.loss_to_beat - state.min_delta)
