@@ -52,3 +52,10 @@ def test_binary_input_and_limits():
         jaxcal.fit_vector_scaling(y, logits=s, max_iter=1)
     with pytest.raises(ValueError, match="at most 2048"):
         jaxcal.fit_matrix_scaling([0], logits=np.zeros((1, 3000)))
+
+
+def test_a_falling_binary_map_is_reported():
+    y, s = oracles.binary(slope=-1, shift=3)
+    with pytest.warns(jaxcal.CalibrationWarning, match="NOT_RISING"):
+        calibrator = jaxcal.fit_vector_scaling(y, logits=s + 6)
+    assert np.diff(calibrator(logits=np.sort(s) + 6)).min() < 0

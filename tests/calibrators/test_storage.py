@@ -65,6 +65,8 @@ def test_saving_keeps_the_rest(path, tmp_path):
         (Platt(np.ones(2), np.ones(2), status=np.zeros(2)), "batch"),
         (jaxcal.Temperature(-1.0), "positive"),
         (jaxcal.Isotonic([0.0, 1.0], [0.5, 0.5]), "does not rise"),
+        (jaxcal.Affine(1.0, 0.01, [1.0, -0.5], [0.0, 0.0]), "does not rise"),
+        (jaxcal.Affine(1.0, 0.01, [[1.0, 2.0], [0.0, 1.0]], [0.0, 0.0]), "does not rise"),
         ({"a": 1}, "calibrator"),
     ],
 )

@@ -53,6 +53,18 @@ class Affine(Calibrator):
         return as_logits(_transform(x, weights, bias), predictions)
 
 
+def ranking_status(weights: Any, smoothing: Any) -> jax.Array:
+    """`NOT_RISING` if a map of two classes falls anywhere. More classes have no one ranking."""
+    if len(weights) != 2:
+        return jnp.int32(Status.OK)
+    w = jnp.diag(weights) if weights.ndim == 1 else jnp.asarray(weights)
+    # The slope at a smoothed chance q has the sign of a line in q, so its ends decide.
+    q = jnp.array([smoothing / 2, 1 - smoothing / 2])
+    slopes = (w[1, 1] - w[0, 1]) * (1 - q) + (w[0, 0] - w[1, 0]) * q
+    rises = (jnp.min(slopes) >= 0) & (jnp.max(slopes) > 0)
+    return jnp.where(rises, Status.OK, Status.NOT_RISING).astype(jnp.int32)
+
+
 def fit_vector_scaling(
     y_true: Data,
     y_pred: Data = None,
@@ -133,7 +145,8 @@ def _fit(samples: Samples, l2: Any, max_iter: Any, *, full: bool) -> Affine:
     start = jnp.zeros_like(by_weight), jnp.zeros_like(by_bias)
     params, converged = _minimise(objective, start, valid, max_iter)
     change, bias = unpack(params)
-    status = jnp.where(converged, first.status, Status.MAX_ITER)
+    status = jnp.maximum(first.status, ranking_status(identity + change, first.smoothing))
+    status = jnp.where(converged, status, Status.MAX_ITER)
     fitted = Affine(first.temperature, first.smoothing, identity + change, bias, status, first.eps)
     return calls.void_unless(valid, fitted)
 

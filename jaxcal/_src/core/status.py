@@ -14,7 +14,7 @@ class Status(enum.IntEnum):
         OK: The result is the optimum.
         SEPARABLE: The predictions make no mistakes, so the data set no finite optimum.
         NO_SIGNAL: The predictions are flat, or no better than chance.
-        NOT_RISING: A Platt slope is zero or negative.
+        NOT_RISING: A binary curve, such as Platt's, is flat or falls.
         MAX_ITER: The solver ran out of iterations; the result is its best iterate.
         OUT_OF_RANGE: A streamed optimum lies outside the range of temperatures.
         INVALID_INPUT: The input broke a rule; the numbers are NaN.
