@@ -426,3 +426,12 @@ def test_estimator_checks(estimator, check):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # The checks' data are noise, or separable.
         check(estimator)
+
+
+def test_probabilities_with_a_bad_row_are_warned_of():
+    rng = np.random.default_rng(0)
+    p = rng.dirichlet(np.ones(3), 200)
+    y = rng.multinomial(1, p).argmax(axis=1)
+    p[5] = 0
+    with pytest.warns(jaxcal.CalibrationWarning, match="looks like probabilities"):
+        assert TemperatureScaling().fit(p, y).input_type_ == "logits"

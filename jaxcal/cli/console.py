@@ -21,6 +21,7 @@ _REWORDINGS = {
     r"^logits\b": "the --logits array",
     r"as logits=\.": "with --logits.",
     r"Pass logits\b": "Pass --logits",
+    r"(must be from 0 to \d+\.) To skip.*": r"\1 Renumber them, or remove such rows.",
     r"To skip such rows, give them sample_weight 0\.": "Remove such rows from both files.",
     r"Labels come first: are the arguments swapped\?": "Are the files swapped?",
     r"Use jaxcal\.top_label": "Add --top-label",

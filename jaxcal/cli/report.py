@@ -51,7 +51,7 @@ def run(
         "rows": pairs[0].rows,
         "classes": pairs[0].classes,
         "files": [_entry(pair, outcome) for pair, outcome in zip(pairs, outcomes, strict=True)],
-        "best": None if folds is None else _selection(draw_key, pairs[best], best, usable),
+        "best": None if folds is None else _selection(draw_key, pairs, best, usable),
     }
     print(json.dumps(report, indent=2, allow_nan=False) if as_json else _text(report), flush=True)
 
@@ -118,19 +118,22 @@ def _entry(pair: Pair, outcome: _Outcome) -> dict[str, Any]:
 
 
 def _selection(
-    key: jax.Array, pair: Pair, best: int, usable: dict[int, Measures]
+    key: jax.Array, pairs: list[Pair], best: int, usable: dict[int, Measures]
 ) -> dict[str, Any]:
-    if (status := usable[best].fold_status) > usable[best].status:
-        console.say(
-            f"warning: {pair.name}: {status.name} without one of the folds, so the corrected loss "
-            "is unreliable. Use more rows."
-        )
+    for index, found in usable.items():
+        # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
+        matters = index == best or found.fold_status == jaxcal.Status.SEPARABLE
+        if matters and found.fold_status > found.status:
+            console.say(
+                f"warning: {pairs[index].name}: {found.fold_status.name} without one of the folds, "
+                "so the corrected loss is unreliable. Use more rows."
+            )
     console.say(f"correcting for the choice among {len(usable)} files")
     losses = np.column_stack([np.asarray(found.held_out_losses) for found in usable.values()])
     estimate = jaxcal.bootstrap_bias(key, losses)
     return {
         "index": best,
-        "file": pair.name,
+        "file": pairs[best].name,
         "corrected_loss": _finite(estimate.corrected_loss),
         "interval": [_finite(end) for end in estimate.interval],
     }

@@ -1,6 +1,7 @@
 """jaxcal's calibrators as scikit-learn transformers."""
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -235,8 +236,17 @@ def _detect(values: np.ndarray) -> str:
     if values.shape[1] == 1:
         return "probabilities"
     in_range = ((values >= -_VALUE_SLACK) & (values <= 1 + _VALUE_SLACK)).all()
-    plain = in_range and (np.abs(values.sum(axis=1) - 1) <= _ROW_SLACK).all()
-    return "probabilities" if plain else "logits"
+    sums_to_one = np.abs(values.sum(axis=1) - 1) <= _ROW_SLACK
+    if in_range and sums_to_one.all():
+        return "probabilities"
+    if in_range and sums_to_one.mean() > 0.5:
+        warnings.warn(
+            "X looks like probabilities, but some rows do not sum to 1, so it is read as logits. "
+            "Normalise the rows, or state input_type.",
+            jaxcal.CalibrationWarning,
+            stacklevel=3,
+        )
+    return "logits"
 
 
 def _name_columns(stated: Any, labels: np.ndarray, live: np.ndarray, columns: int) -> np.ndarray:

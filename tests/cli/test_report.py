@@ -196,3 +196,18 @@ def test_pictures(command, stack):
     assert all(text in Path("all.svg").read_text() for text in ("2.npy", "Refinement loss"))
     assert "needs a suffix" in command.failure(f"{REPORT} 0.npy --plot 1.npy")
     assert "no directory out" in command.failure(f"{REPORT} 0.npy --plot out/a.png")
+
+
+def test_a_separable_rival_is_warned_of(command, data):
+    z = np.float32(np.eye(3)[data.y] * 30 + data.z)
+    one, several = z.copy(), z.copy()
+    one[0], several[:10] = -50 * z[0], -z[:10] / 1e4
+    np.savez("run.npz", one=one, several=several)
+    result = command("report --labels y.npy --logits run.npz:one run.npz:several")
+    assert "Best: run.npz:several" in result.out
+    assert "run.npz:one: SEPARABLE without one of the folds" in result.err
+
+
+def test_labels_from_one_are_to_be_renumbered(command, data):
+    np.save("y.npy", data.y + 1)
+    assert "from 0 to 2. Renumber" in command.failure("report --labels y.npy --logits z.npy")

@@ -60,3 +60,13 @@ def test_refusals():
         jaxcal.sweep(Y, logits=Z)
     with pytest.raises(ValueError, match="must be a stack"):
         jaxcal.sweep(Y, logits=Z[:, 0])
+
+
+def test_a_separable_rival_is_reported():
+    stack = np.float32(np.eye(5)[Y] * 9 + NOISE)
+    stack[:, :2] = np.roll(stack[:, :2], 1, axis=-1) / 9  # Each makes a mistake in two folds,
+    stack[4, 0], stack[4, 1] = 50 * stack[4, 0], np.eye(5)[Y[1]]  # but the last in only one.
+    with pytest.warns(jaxcal.CalibrationWarning, match="unreliable.*SEPARABLE"):
+        found = jaxcal.select_checkpoint(KEY, Y, logits=stack, folds=np.arange(400) % 4)
+    assert found.best != 4
+    assert found.status == Status.SEPARABLE

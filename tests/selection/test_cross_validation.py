@@ -92,11 +92,19 @@ def test_a_configuration_that_fails_cannot_win():
         ({"folds": np.arange(5)}, "shape"),
         ({"folds": np.arange(442) % 3, "groups": Y}, "given"),
         ({"confidence": 95}, "confidence"),
+        ({"y": 10**12 + np.arange(442)}, "64 bits"),
+        ({"groups": ["a", None] * 221}, "missing values"),
+        ({"alphas": (0.1, 10.0)}, "Stack the values"),
     ],
 )
 def test_refusals(options, words):
     with pytest.raises(ValueError, match=words):
         run(**options)
+
+
+def test_a_splitter_is_refused():
+    with pytest.raises(TypeError, match="splitter"):
+        run(folds=model_selection.KFold(4))
 
 
 def test_a_mean_loss_is_refused():

@@ -58,3 +58,15 @@ def test_too_early_and_bad_input():
         jaxcal.TibFold(X, Y[:9], 5)
     with pytest.raises(ValueError, match="k must be"):
         jaxcal.TibFold(X, Y, 1)
+
+
+def test_rows_may_differ_in_length():
+    class Counter:
+        def fit(self, X, y):
+            pass
+
+        def predict(self, X):
+            return [len(row) for row in X]
+
+    search = jaxcal.TibFold([["a"], ["a", "b"], [], ["c"]], [1, 2, 0, 3], 2)
+    assert search.cross_val_score(Counter()) == 1

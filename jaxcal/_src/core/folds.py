@@ -45,6 +45,8 @@ def assign_folds(
 
 def read_folds(folds: Data, n: int) -> tuple[Any, int]:
     """Reads a count, fold numbers or `(folds, n)` masks as (fold numbers or None, count)."""
+    if hasattr(folds, "get_n_splits"):
+        raise TypeError("folds takes a count or each row's fold number, not a splitter object.")
     given = arguments.as_array(folds, "folds")
     if given.ndim == 0:
         return None, arguments.count(folds, "folds", 2, max(n, 2))
@@ -83,7 +85,10 @@ def _codes(values: Data, name: str, n: int, encode: bool = True) -> Any:
     if not isinstance(values, jax.Array):
         values = np.asarray(values)
         if encode:  # Names, and identifiers too large for int32, become small numbers.
-            values = np.unique(values, return_inverse=True)[1].reshape(values.shape)
+            try:
+                values = np.unique(values, return_inverse=True)[1].reshape(values.shape)
+            except TypeError:
+                raise ValueError(f"{name} mixes types. Fill in its missing values.") from None
     if values.shape not in ((n,), (n, 1)):
         raise ValueError(f"{name} must have shape ({n},), got {values.shape}.")
     return values.reshape(n)

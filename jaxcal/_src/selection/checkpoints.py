@@ -44,6 +44,7 @@ class CheckpointSelection(NamedTuple):
         bootstrap: The bootstrap's, in full.
         decomposition: What `sweep` gives.
         status: The most serious status of the best checkpoint's fits, on all rows or on a fold.
+            It is also `SEPARABLE` if a rival is so on a fold, which inflates `corrected_loss`.
     """
 
     best: jax.Array
@@ -114,7 +115,8 @@ def select_checkpoint(
         _announce(reports, stack, only=(Status.INVALID_INPUT,))
         if status == Status.INVALID_INPUT:
             raise ValueError(f"Some of the {count} folds have no row of positive weight.")
-        warn_of(status, f"Checkpoint {calls.fetch(selection.best)}, on all rows or a fold: ")
+        best = calls.fetch(selection.best)
+        warn_of(status, f"The corrected loss of checkpoint {best} is unreliable. A fit ended as ")
     return selection
 
 
@@ -208,6 +210,9 @@ def _select(
     fold_losses = lax.map(lambda v: jnp.sum(v[None] * losses, axis=1) / jnp.sum(v), by_fold)
     bootstrap = bias.bootstrap(draw_key, losses.T, w, confidence, False, draws=draws)
     temperature, status = parts["optimal_temperature"][best], parts["status"][best]
+    # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
+    rival = jnp.any((statuses == Status.SEPARABLE) & (parts["status"] != Status.INVALID_INPUT))
+    fold_status = jnp.maximum(statuses[best], jnp.where(rival, Status.SEPARABLE, Status.OK))
     selection = CheckpointSelection(
         best,
         Temperature(temperature, jnp.zeros_like(temperature), status, chosen.raw.eps),
@@ -218,7 +223,7 @@ def _select(
         bias.tibshirani(fold_losses, False, best),
         bootstrap,
         {},
-        jnp.maximum(jnp.maximum(status, statuses[best]), bootstrap.status),
+        jnp.maximum(jnp.maximum(status, fold_status), bootstrap.status),
     )
     selection = calls.void_unless(all_folds_used(fold, count, chosen.live), selection)
     return selection._replace(decomposition=parts), reports

@@ -143,13 +143,22 @@ def _read_stacked(tree: Any, name: str) -> tuple[Any, int]:
         return isinstance(node, list) and all(np.isscalar(x) or is_numbers(x) for x in node)
 
     def convert(leaf: Any) -> Any:
-        return leaf if isinstance(leaf, jax.Array) else arguments.as_array(leaf, name)
+        if isinstance(leaf, jax.Array):
+            return leaf
+        array = arguments.as_array(leaf, name)
+        shrinks = array.dtype.kind in "iu" and arguments.loses_precision(array)
+        if shrinks and (arguments.narrowed(array) != array).any():
+            raise ValueError(f"An integer in {name} needs 64 bits. Rescale it, or enable x64.")
+        return array
 
     tree = jax.tree.map(convert, tree, is_leaf=is_numbers)
     shapes = [leaf.shape for leaf in jax.tree.leaves(tree)]
     lengths = {shape[0] if shape else 0 for shape in shapes}
     if len(lengths) != 1 or 0 in lengths:
-        raise ValueError(f"The arrays of {name} must share a non-empty first axis, got {shapes}.")
+        raise ValueError(
+            f"The arrays of {name} must share a non-empty first axis, got {shapes}. Stack the "
+            "values, as in {'a': [1, 2]} for [{'a': 1}, {'a': 2}]."
+        )
     return tree, lengths.pop()
 
 

@@ -103,7 +103,10 @@ class TibFold:
 
 def _from_list(rows: Any) -> np.ndarray:
     """An array of the rows, in which numbers beside text stay numbers."""
-    array = np.asarray(rows)
+    try:
+        array = np.asarray(rows)
+    except ValueError:  # Rows of different lengths, such as lists of tokens.
+        return np.fromiter(rows, object)
     return np.asarray(rows, dtype=object) if array.dtype.kind == "U" else array
 
 
