@@ -55,4 +55,5 @@ def run(quick: bool) -> Tables:
     yield "Loss decomposition", [*rows, {"Input": "geometric mean"} | means]
     shape = (100, 10) if quick else (10_000, 1_000)
     rows = [measure(*shape, kind) for kind in ("bfloat16", "weights", "probabilities")]
-    yield "Other inputs", rows + [measure(10 * n, k) for n, k in SHAPES if not quick]
+    larger = [(10 * n, k) for n, k in SHAPES if (10 * n, k) not in SHAPES and not quick]
+    yield "Other inputs", rows + [measure(n, k) for n, k in larger]
