@@ -2,6 +2,7 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -138,3 +139,9 @@ def test_a_failed_write_loses_nothing(path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*config\.json"):
         jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
     assert [file.read_text() for file in path.parent.iterdir()] == ["{}"]
+
+
+def test_loading_is_host_work_even_while_tracing(path):
+    jaxcal.save_calibration(path, {"act": jaxcal.Affine(1.0, 0.0, [2.0, 2.0], [0.0, 0.0])})
+    calibrate = jax.jit(lambda p: jaxcal.load_calibration(path)["act"](p))
+    assert calibrate(0.75) == pytest.approx(0.9)

@@ -53,16 +53,17 @@ class Affine(Calibrator):
         return as_logits(_transform(x, weights, bias), predictions)
 
 
-def ranking_status(weights: Any, smoothing: Any) -> jax.Array:
-    """`NOT_RISING` if a map of two classes falls anywhere. More classes have no one ranking."""
-    if len(weights) != 2:
-        return jnp.int32(Status.OK)
-    w = jnp.diag(weights) if weights.ndim == 1 else jnp.asarray(weights)
+def rises(w: Any, smoothing: Any) -> Any:
+    """False if a map of two classes falls anywhere. More classes have no one ranking.
+
+    It uses only operators, so that NumPy weights are judged on the host.
+    """
+    if len(w) != 2:
+        return True
+    zero, one = w if w.ndim == 1 else (w[0, 0] - w[1, 0], w[1, 1] - w[0, 1])
     # The slope at a smoothed chance q has the sign of a line in q, so its ends decide.
-    q = jnp.array([smoothing / 2, 1 - smoothing / 2])
-    slopes = (w[1, 1] - w[0, 1]) * (1 - q) + (w[0, 0] - w[1, 0]) * q
-    rises = (jnp.min(slopes) >= 0) & (jnp.max(slopes) > 0)
-    return jnp.where(rises, Status.OK, Status.NOT_RISING).astype(jnp.int32)
+    first, last = (one * (1 - q) + zero * q for q in (smoothing / 2, 1 - smoothing / 2))
+    return (first >= 0) & (last >= 0) & (first + last > 0)
 
 
 def fit_vector_scaling(
@@ -145,8 +146,8 @@ def _fit(samples: Samples, l2: Any, max_iter: Any, *, full: bool) -> Affine:
     start = jnp.zeros_like(by_weight), jnp.zeros_like(by_bias)
     params, converged = _minimise(objective, start, valid, max_iter)
     change, bias = unpack(params)
-    status = jnp.maximum(first.status, ranking_status(identity + change, first.smoothing))
-    status = jnp.where(converged, status, Status.MAX_ITER)
+    ranking = jnp.where(rises(identity + change, first.smoothing), Status.OK, Status.NOT_RISING)
+    status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
     fitted = Affine(first.temperature, first.smoothing, identity + change, bias, status, first.eps)
     return calls.void_unless(valid, fitted)
 

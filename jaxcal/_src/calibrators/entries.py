@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcal._src.calibrators.affine import Affine, ranking_status
+from jaxcal._src.calibrators.affine import Affine, rises
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.isotonic import Isotonic
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
@@ -57,7 +57,8 @@ def from_entry(entry: Any) -> Platt | Temperature | Isotonic | Affine:
     )
     if set(weights.shape) != {len(bias)} or len(bias) < 2:
         raise ValueError(f'"weights" has shape {weights.shape}, but "bias" has {bias.shape}')
-    return Affine(temperature, smoothing, weights, bias, ranking_status(weights, smoothing), eps)
+    status = np.int32(Status.OK if rises(weights, smoothing) else Status.NOT_RISING)
+    return Affine(temperature, smoothing, weights, bias, status, eps)
 
 
 def _fields(calibrator: Platt | Temperature | Isotonic | Affine) -> dict[str, Any]:
