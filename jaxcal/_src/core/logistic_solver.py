@@ -12,12 +12,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.core import reductions
-from jaxcal._src.core.numerics import log1p, ratio
+from jaxcal._src.core.numerics import LOSS_SLACK, log1p, ratio
 from jaxcal._src.core.reductions import MAX, SUM
 from jaxcal._src.core.sharding import varying_like
 from jaxcal._src.core.status import Status
 
-_LOSS_SLACK = 2e-6
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
 _reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
@@ -68,7 +67,7 @@ def _solve(problem: Problem, valid: jax.Array, max_iter: jax.Array) -> tuple[_Po
     span, separated, floor = _inspect(problem)
     s, targets, weights, penalty = problem
     # Unpenalised, separated classes have no optimum: stop near the infimum of the loss.
-    enough = jnp.where(separated & (penalty == 0), floor + _LOSS_SLACK, -jnp.inf)
+    enough = jnp.where(separated & (penalty == 0), floor + LOSS_SLACK, -jnp.inf)
     rate = jnp.clip(jnp.sum(weights * targets), 1e-4, 1 - 1e-4)
     flat = _Point(jnp.zeros_like(rate), jax.scipy.special.logit(rate), jnp.sum(weights * s))
     search = _Search(flat, jnp.full_like(rate, jnp.inf), flat, jnp.int32(0), ~valid)

@@ -1,7 +1,13 @@
-"""Small functions that are safer or faster than their plain forms."""
+"""Small numerical pieces that the solvers and metrics share."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+LOSS_SLACK = 2e-6  # How far above its infimum a fit with no optimum stops.
 
 
 def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
@@ -16,3 +22,13 @@ def log1p(x: jax.Array) -> jax.Array:
         return jnp.log1p(x)
     series = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
     return jnp.where(x < 1 / 16, series, jnp.log(1 + x))
+
+
+def bisect(rising: Callable[[jax.Array], jax.Array], steps: int, like: jax.Array) -> jax.Array:
+    """Where a rising function crosses 0 in [0, 1], as a scalar of the type of `like`."""
+
+    def halve(x: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
+        return x - step * jnp.sign(rising(x)), None
+
+    sizes = jnp.asarray(0.5 ** np.arange(2, steps + 2), like.dtype)
+    return lax.scan(halve, jnp.full_like(like, 0.5), sizes)[0]

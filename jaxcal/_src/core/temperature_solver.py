@@ -14,13 +14,12 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.core import reductions, softmax
-from jaxcal._src.core.numerics import ratio
+from jaxcal._src.core.numerics import LOSS_SLACK, ratio
 from jaxcal._src.core.samples import Samples
 from jaxcal._src.core.sharding import varying_like
 from jaxcal._src.core.softmax import Rows, Survey
 from jaxcal._src.core.status import Status
 
-_LOSS_SLACK = 2e-6  # How far above its infimum a fit with no optimum stops.
 _BETA_LIMIT = 1e30
 _SUBSAMPLE_FROM_ROWS = 128
 _SUBSAMPLE_FROM_ELEMENTS = 2**13
@@ -62,9 +61,9 @@ def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
         separating_beta: A β at which, without mistakes, the loss has reached its infimum.
     """
     flawless, flat = means.margin == 0, means.chance_margin == 0
-    no_signal = means.margin >= means.chance_margin * (1 - _LOSS_SLACK)
+    no_signal = means.margin >= means.chance_margin * (1 - LOSS_SLACK)
     separable = flawless & ~(flat & (means.tie_loss > 0))
-    beta = jnp.where(separable, separating_beta, ratio(_LOSS_SLACK, means.margin))
+    beta = jnp.where(separable, separating_beta, ratio(LOSS_SLACK, means.margin))
     beta = jnp.where((separable | no_signal) & ~(flawless & flat), beta, 1)
     loss = jnp.where(separable, means.tie_loss, jnp.where(no_signal, means.chance_loss, means.loss))
     status = jnp.where(separable, Status.SEPARABLE, jnp.where(no_signal, Status.NO_SIGNAL, 0))
@@ -79,7 +78,7 @@ def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
 @jax.custom_jvp
 def _solve(rows: Rows, valid: jax.Array, init_temp: jax.Array, max_iter: jax.Array) -> Optimum:
     means, gap = softmax.survey(rows)
-    limit = limiting_optimum(means, math.log(rows.logits.shape[-1] / _LOSS_SLACK) / gap)
+    limit = limiting_optimum(means, math.log(rows.logits.shape[-1] / LOSS_SLACK) / gap)
     settled = (limit.status != Status.OK) | ~valid
 
     # The optimum is usually 1 to 4 times the inverse of the mistakes' mean margin. Holding the

@@ -1,7 +1,5 @@
 """Smooth calibration error."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -9,7 +7,7 @@ from jax import lax
 from jaxcal._src.core import calls
 from jaxcal._src.core.arguments import Data
 from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.numerics import ratio
+from jaxcal._src.core.numerics import bisect, ratio
 from jaxcal._src.core.ranking import sum_by_bin
 from jaxcal._src.core.samples import Samples
 from jaxcal._src.metrics.forecasts import forecasts_of
@@ -45,10 +43,7 @@ def _smooth_error(samples: Samples) -> jax.Array:
         smoothed = jnp.fft.irfft(spectrum * jnp.exp(-((frequency * width) ** 2) / 2))
         return jnp.sum(jnp.abs(smoothed)) / 2
 
-    def bisect(step: Any, width: jax.Array) -> jax.Array:
-        return width + jnp.sign(error(width) - width) * jnp.exp2(-2 - step.astype(p.dtype))
-
-    width = lax.fori_loop(jnp.int32(0), jnp.int32(_STEPS), bisect, jnp.full_like(nodes[0], 0.5))
+    width = bisect(lambda width: width - error(width), _STEPS, nodes[0])
     # One Newton step on E(σ) - σ changes nothing in the value, and gives the implicit derivative.
     width = lax.stop_gradient(width)
     value, slope = jax.jvp(error, (width,), (jnp.ones_like(width),))

@@ -10,6 +10,7 @@ from jax import lax
 from numpy.polynomial import polynomial
 
 from jaxcal._src.core import calls, softmax
+from jaxcal._src.core.numerics import bisect
 from jaxcal._src.core.predictions import EPS, check_eps
 from jaxcal._src.core.record import static
 from jaxcal._src.core.samples import Samples
@@ -21,7 +22,7 @@ from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
 _GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by.
 _SURVEY_SIZE = len(Survey._fields)
-_BISECTIONS = 30
+_BISECTIONS = 28
 
 # Maps a function and its first three derivatives at 0, then at 1, to the coefficients of the
 # polynomial of degree 7 that matches them, highest first.
@@ -106,11 +107,7 @@ def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array
     missed = losses[cell + 1] - losses[cell] - jnp.sum(jnp.polyint(slope))
     slope += missed * jnp.asarray(_BUMP, sums.dtype)
 
-    def bisect(t: jax.Array, step: jax.Array) -> tuple[jax.Array, None]:
-        return t - step * jnp.sign(jnp.polyval(slope, t)), None
-
-    steps = jnp.asarray(0.5 ** np.arange(2, _BISECTIONS), sums.dtype)
-    t = lax.scan(bisect, jnp.full_like(weight, 0.5), steps)[0]
+    t = bisect(lambda t: jnp.polyval(slope, t), _BISECTIONS, weight)
     loss = losses[cell] + jnp.polyval(jnp.polyint(slope), t)
     slack = 1e-4 * table[:, 2]  # An optimum this near an end is on it.
     outside = (slopes[0] > slack[0]) | (slopes[-1] < -slack[-1])
