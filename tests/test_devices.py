@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxcal
-from jaxcal._src.core import reductions
+from jaxcal._src.passes import reductions
 from tests import oracles
 
 

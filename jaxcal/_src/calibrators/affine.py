@@ -7,16 +7,17 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from jaxcal._src.base.record import static
+from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import temperature
 from jaxcal._src.calibrators.base import Calibrator, as_logits
 from jaxcal._src.calibrators.temperature import Temperature
-from jaxcal._src.core import arguments, calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.predictions import EPS, Predictions
-from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.status import Status
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
 
 _MOST_MATRIX_CLASSES = 2048
 

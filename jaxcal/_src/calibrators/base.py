@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.core import calls, faults
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.predictions import Predictions, read_predictions
-from jaxcal._src.core.record import Record
-from jaxcal._src.core.sharding import with_auto_axes
+from jaxcal._src.base.record import Record
+from jaxcal._src.base.sharding import with_auto_axes
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import Predictions, read_predictions
+from jaxcal._src.passes import calls, faults
 
 
 class Calibrator(Record):

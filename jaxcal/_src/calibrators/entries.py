@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators.affine import Affine, rises
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.isotonic import Isotonic
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
 from jaxcal._src.calibrators.temperature import Temperature
-from jaxcal._src.core import arguments
-from jaxcal._src.core.predictions import EPS, check_eps, read_predictions
-from jaxcal._src.core.status import Status
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.predictions import EPS, check_eps, read_predictions
 
 METHODS = ("platt", "temperature", "isotonic", "vector_scaling", "matrix_scaling")
 _LARGEST = float(np.finfo(np.float32).max)

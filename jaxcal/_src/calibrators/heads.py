@@ -7,16 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.sharding import compiled
 from jaxcal._src.calibrators import platt
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
-from jaxcal._src.core import arguments, calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import Inputs, read_inputs
-from jaxcal._src.core.logistic_solver import Problem
-from jaxcal._src.core.predictions import require_binary
-from jaxcal._src.core.samples import prepare
-from jaxcal._src.core.sharding import compiled
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import require_binary
+from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.faults import prepare
+from jaxcal._src.solvers.logistic import Problem
 
 
 def fit_heads(

@@ -6,18 +6,18 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.record import static
+from jaxcal._src.base.sharding import varying_like
+from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators.base import Calibrator
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.isotonic_solver import solve_isotonic
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.predictions import EPS, Predictions, require_binary
-from jaxcal._src.core.ranking import rank
-from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.sharding import varying_like
-from jaxcal._src.core.status import Status
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.ranking import rank
+from jaxcal._src.solvers.isotonic import solve_isotonic
 
 _LARGEST = 1e37  # Infinite logits are placed here, so that they can be interpolated to.
 

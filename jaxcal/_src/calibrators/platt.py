@@ -6,15 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.record import static
 from jaxcal._src.calibrators.base import Calibrator, as_logits
-from jaxcal._src.core import arguments, calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.logistic_solver import Problem, solve_logistic
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.predictions import MASK_DEPTH, Predictions, require_binary
-from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions, require_binary
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.solvers.logistic import Problem, solve_logistic
 
 PLATT_EPS = 1e-6
 _MASK_RATIO = 1e4  # A mask dwarfs the other scores; scores that are all huge are not masks.

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from jaxcal._src.base.status import warn_of
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.entries import METHODS, from_entry, to_entry
-from jaxcal._src.core.status import warn_of
 
 
 def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Calibrator]) -> None:

@@ -6,14 +6,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.record import static
 from jaxcal._src.calibrators.base import Calibrator, as_logits
-from jaxcal._src.core import arguments, calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.predictions import EPS, Predictions
-from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.temperature_solver import find_optimum
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.solvers.temperature import find_optimum
 
 
 class Temperature(Calibrator):

@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.faults import pick
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.faults import pick
 
 
 def top_label(

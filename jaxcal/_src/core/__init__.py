@@ -1,1 +1,1 @@
-"""Input rules, failure reporting, the passes over the data and the solvers."""
+"""Keeps a module name that pickles of release 0.1.0 hold."""

@@ -1,1 +1,32 @@
 """Scores, calibration errors, tests and decompositions."""
+
+from jaxcal._src.metrics.binned import ReliabilityCurve, calibration_error, reliability_curve
+from jaxcal._src.metrics.corp import CorpDecomposition, corp_decomposition
+from jaxcal._src.metrics.cross_fitting import decompose_with
+from jaxcal._src.metrics.decomposition import (
+    Decomposition,
+    calibration_loss,
+    loss_decomposition,
+    ts_refinement_loss,
+)
+from jaxcal._src.metrics.scores import brier_score, log_loss
+from jaxcal._src.metrics.significance import CalibrationTest, calibration_test
+from jaxcal._src.metrics.smooth import smooth_calibration_error
+
+__all__ = [
+    "CalibrationTest",
+    "CorpDecomposition",
+    "Decomposition",
+    "ReliabilityCurve",
+    "brier_score",
+    "calibration_error",
+    "calibration_loss",
+    "calibration_test",
+    "corp_decomposition",
+    "decompose_with",
+    "log_loss",
+    "loss_decomposition",
+    "reliability_curve",
+    "smooth_calibration_error",
+    "ts_refinement_loss",
+]

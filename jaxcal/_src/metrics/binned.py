@@ -6,13 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcal._src.core import arguments, calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.ranking import rank, sum_by_bin
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.forecasts import Forecasts, forecasts_of
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.ranking import rank, sum_by_bin
 
 MOST_BINS = 100_000
 

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import entr
 
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.calibrators.isotonic import scores_of
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.isotonic_solver import solve_isotonic
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.ranking import rank
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.forecasts import event_of, forecasts_of
 from jaxcal._src.metrics.scores import brier_score, log_loss
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.ranking import rank
+from jaxcal._src.solvers.isotonic import solve_isotonic
 
 
 class CorpDecomposition(NamedTuple):

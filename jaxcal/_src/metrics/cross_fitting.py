@@ -8,17 +8,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.status import Status, warn_of, warn_of_floor
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.temperature import Temperature
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.folds import all_folds_used, assign_folds, held_out, read_folds
-from jaxcal._src.core.inputs import Inputs, read_inputs
-from jaxcal._src.core.predictions import Predictions
-from jaxcal._src.core.samples import Samples, prepare
-from jaxcal._src.core.status import Status, warn_of, warn_of_floor
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.decomposition import Decomposition, split_loss
 from jaxcal._src.metrics.scores import log_loss
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.faults import prepare
+from jaxcal._src.resampling.folds import all_folds_used, assign_folds, held_out, read_folds
 
 
 def decompose_with(

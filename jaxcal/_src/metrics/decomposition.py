@@ -2,13 +2,13 @@
 
 import jax
 
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.predictions import EPS
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.temperature_solver import Optimum, find_optimum
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
 Decomposition = dict[str, jax.Array]
 

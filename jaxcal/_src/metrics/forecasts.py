@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.calibrators.top_label import top_label_of
-from jaxcal._src.core.predictions import Predictions
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.samples import Samples
 
 
 class Forecasts(NamedTuple):

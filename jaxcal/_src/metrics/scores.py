@@ -3,11 +3,11 @@
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.core import calls, softmax
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.predictions import EPS
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls, softmax
 
 
 def log_loss(

@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.numerics import bisect, ratio
-from jaxcal._src.core.ranking import sum_by_bin
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.base.numerics import bisect, ratio
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.forecasts import forecasts_of
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.ranking import sum_by_bin
 
 _INTERVALS = 2048
 _STEPS = 24

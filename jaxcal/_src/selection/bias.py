@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core import arguments, calls, faults
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_weights
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.sharding import compiled
-from jaxcal._src.core.status import Status
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.base.status import Status
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_weights
+from jaxcal._src.passes import calls, faults
 
 _DRAW_ELEMENTS = 2**21
 

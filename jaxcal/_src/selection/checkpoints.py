@@ -9,21 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.base.status import Status, warn, warn_of, warn_of_floor
 from jaxcal._src.calibrators.temperature import Temperature
-from jaxcal._src.core import arguments, calls, softmax
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.folds import all_folds_used, held_out, read_folds
-from jaxcal._src.core.inputs import Inputs, read_inputs
-from jaxcal._src.core.predictions import EPS, Predictions, one_of, read_predictions
-from jaxcal._src.core.reductions import map_in_blocks
-from jaxcal._src.core.samples import Samples, prepare
-from jaxcal._src.core.sharding import compiled
-from jaxcal._src.core.status import Status, warn, warn_of, warn_of_floor
-from jaxcal._src.core.temperature_solver import find_optimum
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions, one_of, read_predictions
+from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.cross_fitting import folds_for
 from jaxcal._src.metrics.decomposition import Decomposition, decompose_samples
+from jaxcal._src.passes import calls, softmax
+from jaxcal._src.passes.faults import prepare
+from jaxcal._src.passes.reductions import map_in_blocks
+from jaxcal._src.resampling.folds import all_folds_used, held_out, read_folds
 from jaxcal._src.selection import bias
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
+from jaxcal._src.solvers.temperature import find_optimum
 
 # Predictions decomposed at once: a CPU wants them in cache, an accelerator wants few launches.
 _BATCH_ELEMENTS = {"cpu": 2**20, "default": 2**28}

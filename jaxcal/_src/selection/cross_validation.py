@@ -10,12 +10,13 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
-from jaxcal._src.core import arguments, calls, faults
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.folds import all_folds_used, assign_folds, held_out, read_folds
-from jaxcal._src.core.inputs import read_weights
-from jaxcal._src.core.sharding import compiled
-from jaxcal._src.core.status import Status, warn
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.base.status import Status, warn
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_weights
+from jaxcal._src.passes import calls, faults
+from jaxcal._src.resampling.folds import all_folds_used, assign_folds, held_out, read_folds
 from jaxcal._src.selection import bias
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
 

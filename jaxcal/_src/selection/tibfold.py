@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxcal._src.core import arguments
-from jaxcal._src.core.status import warn
+from jaxcal._src.base.status import warn
+from jaxcal._src.inputs import arguments
 
 
 class _Trial(NamedTuple):

@@ -7,13 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core import calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import Inputs, read_inputs
-from jaxcal._src.core.predictions import EPS
-from jaxcal._src.core.record import Record
-from jaxcal._src.core.samples import Samples, prepare
-from jaxcal._src.core.sharding import compiled
+from jaxcal._src.base.record import Record
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS
+from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.faults import prepare
 
 _HEADER = 2  # The total weight, and the number of invalid batches.
 

@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcal._src.base.record import Record
+from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators.temperature import Temperature
-from jaxcal._src.core import arguments, calls
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.inputs import read_inputs
-from jaxcal._src.core.predictions import EPS, check_eps
-from jaxcal._src.core.record import Record
-from jaxcal._src.core.status import Status
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, check_eps
+from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.metrics.decomposition import decompose_samples
+from jaxcal._src.passes import calls
 
 
 class EarlyStopping(Record):

@@ -9,15 +9,15 @@ import numpy as np
 from jax import lax
 from numpy.polynomial import polynomial
 
-from jaxcal._src.core import calls, softmax
-from jaxcal._src.core.numerics import bisect
-from jaxcal._src.core.predictions import EPS, check_eps
-from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.softmax import Survey
-from jaxcal._src.core.status import Status, warn_of
-from jaxcal._src.core.temperature_solver import Optimum, limiting_optimum
+from jaxcal._src.base.numerics import bisect
+from jaxcal._src.base.record import static
+from jaxcal._src.base.status import Status, warn_of
+from jaxcal._src.inputs.predictions import EPS, check_eps
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
+from jaxcal._src.passes import calls, softmax
+from jaxcal._src.passes.softmax import Survey
+from jaxcal._src.solvers.temperature import Optimum, limiting_optimum
 from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
 _GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by.

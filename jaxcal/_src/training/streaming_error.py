@@ -5,9 +5,9 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.core import arguments
-from jaxcal._src.core.record import static
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.base.record import static
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics import binned
 from jaxcal._src.metrics.binned import ReliabilityCurve, Tally
 from jaxcal._src.metrics.forecasts import forecasts_of

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core import reductions
-from jaxcal._src.core.faults import pick
-from jaxcal._src.core.numerics import log1p
-from jaxcal._src.core.predictions import MASK_DEPTH, widen
-from jaxcal._src.core.reductions import MAX, SUM, Reducer
-from jaxcal._src.core.samples import Samples
+from jaxcal._src.base.numerics import log1p
+from jaxcal._src.inputs.predictions import MASK_DEPTH, widen
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import reductions
+from jaxcal._src.passes.faults import pick
+from jaxcal._src.passes.reductions import MAX, SUM, Reducer
 
 _LOWEST_EXPONENT = -80.0  # Keeps exp clear of denormals, and 0·inf out of the moments.
 _MASK_MARGINS = 1e7

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core import reductions, softmax
-from jaxcal._src.core.numerics import LOSS_SLACK, ratio
-from jaxcal._src.core.samples import Samples
-from jaxcal._src.core.sharding import varying_like
-from jaxcal._src.core.softmax import Rows, Survey
-from jaxcal._src.core.status import Status
+from jaxcal._src.base.numerics import LOSS_SLACK, ratio
+from jaxcal._src.base.sharding import varying_like
+from jaxcal._src.base.status import Status
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import reductions, softmax
+from jaxcal._src.passes.softmax import Rows, Survey
 
 _BETA_LIMIT = 1e30
 _SUBSAMPLE_FROM_ROWS = 128

@@ -13,9 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.ranking import Ranked
-from jaxcal._src.core.sharding import varying_like
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.sharding import varying_like
+from jaxcal._src.passes.ranking import Ranked
 
 _RUN = 1024
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.core import reductions
-from jaxcal._src.core.inputs import Inputs
-from jaxcal._src.core.predictions import Predictions, widen
-from jaxcal._src.core.reductions import MAX, SUM
+from jaxcal._src.inputs.predictions import EPS, Predictions, widen
+from jaxcal._src.inputs.reading import Inputs
+from jaxcal._src.inputs.samples import MOST_WEIGHT, Samples
+from jaxcal._src.passes import reductions
+from jaxcal._src.passes.reductions import MAX, SUM
 
 _VALUE_SLACK = 1e-3
 _ROW_SLACK = 0.03
@@ -139,3 +140,21 @@ def _true_value(predictions: Predictions, labels: jax.Array, is_soft: bool) -> j
         return cast(pick(values, labels))
     other = -cast(values) if predictions.is_logits else predictions.complement()
     return jnp.where(labels == 1, cast(values), other)
+
+
+def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
+    """Checks the values of `inputs`, and puts them in the internal form."""
+    found = inspect(inputs)
+    bad = any_of(found.label_faults | found.prediction_faults) & (found.weights != 0)
+    weights = jnp.where(bad | (found.weights == 0), 0, found.weights)
+    live, total = weights > 0, jnp.sum(weights)
+    valid = ~jnp.any(bad) & (total < MOST_WEIGHT) & (allow_empty | (total > 0))
+    labels = found.labels
+    if inputs.is_soft:
+        labels = jnp.where(live[..., None], labels, 1)
+        labels = jnp.where(labels < 0, 0, labels)
+        labels = labels / jnp.sum(labels, axis=-1, keepdims=True)
+    floored = jnp.zeros((), bool)
+    if not inputs.predictions.is_logits:
+        floored = jnp.any(live & (found.true_value < min(inputs.predictions.eps, EPS)))
+    return Samples(labels, inputs.predictions, found.top, weights, valid, floored)

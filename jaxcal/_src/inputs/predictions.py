@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcal._src.core import arguments
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.record import Record, static
+from jaxcal._src.base.record import Record, static
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
 
 EPS = float(np.finfo(np.float64).eps)
 MASK_DEPTH = 5e8  # How far below the others a finite logit must be to count as a mask.

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcal._src.core import arguments
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.sharding import compiled
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
 
 
 def assign_folds(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxcal._src.core import arguments
-from jaxcal._src.core.arguments import Data
-from jaxcal._src.core.predictions import EPS, Predictions, read_predictions
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions, read_predictions
 
 
 class Inputs(NamedTuple):

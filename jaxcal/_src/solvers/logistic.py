@@ -11,11 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.core import reductions
-from jaxcal._src.core.numerics import LOSS_SLACK, log1p, ratio
-from jaxcal._src.core.reductions import MAX, SUM
-from jaxcal._src.core.sharding import varying_like
-from jaxcal._src.core.status import Status
+from jaxcal._src.base.numerics import LOSS_SLACK, log1p, ratio
+from jaxcal._src.base.sharding import varying_like
+from jaxcal._src.base.status import Status
+from jaxcal._src.passes import reductions
+from jaxcal._src.passes.reductions import MAX, SUM
 
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12

@@ -5,10 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.core import faults
-from jaxcal._src.core.inputs import Inputs
-from jaxcal._src.core.numerics import ratio
-from jaxcal._src.core.predictions import EPS, Predictions
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.inputs.predictions import Predictions
 
 MOST_WEIGHT = 1e37  # Beyond this, the inverse of the total underflows.
 
@@ -68,21 +66,3 @@ class Samples(NamedTuple):
     def outcomes(self) -> jax.Array:
         """The labels of two classes as the share of class 1."""
         return self.labels[..., 1] if self.is_soft else self.labels.astype(self.raw.dtype)
-
-
-def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
-    """Checks the values of `inputs`, and puts them in the internal form."""
-    found = faults.inspect(inputs)
-    bad = faults.any_of(found.label_faults | found.prediction_faults) & (found.weights != 0)
-    weights = jnp.where(bad | (found.weights == 0), 0, found.weights)
-    live, total = weights > 0, jnp.sum(weights)
-    valid = ~jnp.any(bad) & (total < MOST_WEIGHT) & (allow_empty | (total > 0))
-    labels = found.labels
-    if inputs.is_soft:
-        labels = jnp.where(live[..., None], labels, 1)
-        labels = jnp.where(labels < 0, 0, labels)
-        labels = labels / jnp.sum(labels, axis=-1, keepdims=True)
-    floored = jnp.zeros((), bool)
-    if not inputs.predictions.is_logits:
-        floored = jnp.any(live & (found.true_value < min(inputs.predictions.eps, EPS)))
-    return Samples(labels, inputs.predictions, found.top, weights, valid, floored)

@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcal._src.core import faults
-from jaxcal._src.core.inputs import Inputs
-from jaxcal._src.core.samples import MOST_WEIGHT, Samples, prepare
-from jaxcal._src.core.sharding import compiled
-from jaxcal._src.core.status import Status, warn, warn_of, warn_of_floor
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.base.status import Status, warn, warn_of, warn_of_floor
+from jaxcal._src.inputs.reading import Inputs
+from jaxcal._src.inputs.samples import MOST_WEIGHT, Samples
+from jaxcal._src.passes import faults
+from jaxcal._src.passes.faults import prepare
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""Pytree records, statuses, errors and warnings, small numerics, and compilation."""

@@ -1,0 +1,1 @@
+"""What a caller passes, made into one form: predictions, labels and weights."""

@@ -1,0 +1,1 @@
+"""Arrays in, an optimum and a status out."""
