@@ -1,0 +1,30 @@
+import jax
+import numpy as np
+
+from jaxcal._src.resampling.draws import map_draws, units_of
+
+KEY = jax.random.key(0)
+
+
+def counts(live, groups=None, elements=1):
+    @jax.jit
+    def draw(live, groups):
+        return map_draws(lambda c: c, KEY, units_of(live, groups), draws=2000, elements=elements)
+
+    return np.asarray(draw(live, groups))
+
+
+def test_counts_are_multinomial_whatever_the_batch():
+    found = counts(np.ones(20, bool))
+    assert (found.sum(axis=1) == 20).all()
+    np.testing.assert_allclose(found.mean(axis=0), 1, atol=0.09)
+    np.testing.assert_allclose(np.cov(found.T), np.eye(20) - 1 / 20, atol=0.15)
+    np.testing.assert_array_equal(counts(np.ones(20, bool), elements=2**18 + 1), found)
+
+
+def test_a_group_is_drawn_as_one_row_whatever_its_name_and_the_masked_rows():
+    groups = np.array([7, 5, 5, 2, 0, 7, 2, 0, 3], np.int32)
+    live = np.array([0, 1, 1, 1, 0, 1, 1, 0, 1], bool)
+    found = counts(live, groups)
+    assert not found[:, ~live].any()
+    np.testing.assert_array_equal(found[:, live], counts(np.ones(4, bool))[:, [0, 0, 1, 2, 1, 3]])
