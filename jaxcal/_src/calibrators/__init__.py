@@ -4,6 +4,7 @@ from jaxcal._src.calibrators.affine import Affine, fit_matrix_scaling, fit_vecto
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.heads import apply_head, fit_heads
 from jaxcal._src.calibrators.isotonic import Isotonic, fit_isotonic
+from jaxcal._src.calibrators.methods import Method, reserve_names
 from jaxcal._src.calibrators.platt import Platt, fit_platt
 from jaxcal._src.calibrators.storage import load_calibration, save_calibration
 from jaxcal._src.calibrators.temperature import (
@@ -18,6 +19,7 @@ __all__ = [
     "Affine",
     "Calibrator",
     "Isotonic",
+    "Method",
     "Platt",
     "Temperature",
     "apply_head",
@@ -33,3 +35,5 @@ __all__ = [
     "save_calibration",
     "top_label",
 ]
+
+reserve_names()

@@ -1,16 +1,18 @@
 """Structured vector and matrix scaling (Berta et al., arXiv 2511.03685)."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import lax
 
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import temperature
+from jaxcal._src.calibrators import entries, temperature
 from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
@@ -40,6 +42,24 @@ class Affine(Calibrator):
     bias: Any
     status: Any = 0
     eps: float = static(default=EPS)
+
+    def to_entry(self) -> Entry:
+        method = "matrix_scaling" if np.ndim(self.weights) == 2 else "vector_scaling"
+        fields = entries.plain(self, "temperature", "smoothing", "weights", "bias", "eps")
+        return {"method": method} | fields
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        first = Temperature.from_entry(entry)
+        weights = entries.read(entry, "weights", 2 if entry["method"] == "matrix_scaling" else 1)
+        bias = entries.read(entry, "bias", 1)
+        if set(weights.shape) != {len(bias)} or len(bias) < 2:
+            raise ValueError(f'"weights" has shape {weights.shape}, but "bias" has {bias.shape}')
+        status = np.int32(Status.OK if rises(weights, first.smoothing) else Status.NOT_RISING)
+        return cls(first.temperature, first.smoothing, weights, bias, status, first.eps)
+
+    def _known_classes(self) -> int:
+        return np.shape(self.bias)[-1]
 
     def _check(self, predictions: Predictions) -> None:
         if predictions.classes != jnp.shape(self.bias)[-1]:
@@ -189,3 +209,13 @@ def _transform(x: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
     else:
         scaled = x * jnp.broadcast_to(weights, x.shape)
     return scaled + jnp.broadcast_to(bias, x.shape)
+
+
+Affine.register("vector_scaling", fit_vector_scaling, aliases=["vector"], complexity=5)
+Affine.register(
+    "matrix_scaling",
+    fit_matrix_scaling,
+    aliases=["matrix"],
+    complexity=7,
+    most_classes=_MOST_MATRIX_CLASSES,
+)

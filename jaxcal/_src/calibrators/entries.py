@@ -1,112 +1,104 @@
-"""Calibrators as the JSON entries of a config file. docs/storage.md defines the format."""
+"""Pieces for writing and reading a calibrator's JSON entry. docs/storage.md has the format."""
 
+import dataclasses
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators.affine import Affine, rises
-from jaxcal._src.calibrators.base import Calibrator
-from jaxcal._src.calibrators.isotonic import Isotonic
-from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
-from jaxcal._src.calibrators.temperature import Temperature
-from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.predictions import EPS, check_eps, read_predictions
+from jaxcal._src.inputs.predictions import EPS, check_eps
 
-METHODS = ("platt", "temperature", "isotonic", "vector_scaling", "matrix_scaling")
+Entry = dict[str, Any]
+"""A JSON object."""
+
 _LARGEST = float(np.finfo(np.float32).max)
+_KINDS = ("a finite number", "a list of finite numbers", "a matrix of finite numbers")
 
 
-def to_entry(calibrator: Calibrator) -> dict[str, Any]:
-    """The entry for a calibrator. Raises `ValueError` unless it is valid and rises."""
-    if not isinstance(calibrator, Platt | Temperature | Isotonic | Affine):
-        raise ValueError(f"expected a jaxcal calibrator, got {type(calibrator).__name__}")
-    if np.ndim(calibrator.status):
-        raise ValueError("it is a batch of calibrators; save each under its own name")
-    if calibrator.status == Status.INVALID_INPUT:
-        raise ValueError("it was fitted on invalid input")
-    entry = _fields(calibrator)
-    if from_entry(entry).status != Status.OK:
-        raise ValueError("the curve does not rise, so it would change the ranking")
-    return entry
+def plain(calibrator: object, *names: str) -> Entry:
+    """The named fields as floats, or nested lists of them."""
+    return {name: np.asarray(getattr(calibrator, name), np.float64).tolist() for name in names}
 
 
-def from_entry(entry: Any) -> Platt | Temperature | Isotonic | Affine:
-    """The calibrator of an entry, with every digit kept. Raises `ValueError` if it is damaged."""
-    if not isinstance(entry, dict):
-        raise ValueError(f"expected an object, got {entry!r:.40}")
-    method = arguments.choice(entry.get("method", "platt"), '"method"', METHODS)
-    if method == "platt":
-        a, b, items = _read(entry, "a"), _read(entry, "b"), _read(entry, "items", default=0)
-        if items < 0 or items % 1:
-            raise ValueError(f'"items" must be a count, got {items}')
-        return Platt(a, b, int(items), np.int32(Status.OK if a > 0 else Status.NOT_RISING))
-    eps = check_eps(float(_read(entry, "eps", default=EPS)))
-    if method == "isotonic":
-        return _isotonic(entry, eps)
-    temperature, smoothing = _read(entry, "temperature"), _read(entry, "smoothing", default=0)
-    if temperature <= 0:
-        raise ValueError(f'"temperature" must be positive for the curve to rise, got {temperature}')
-    if not 0 <= smoothing < 1:
-        raise ValueError(f'"smoothing" must be in [0, 1), got {smoothing}')
-    if method == "temperature":
-        return Temperature(temperature, smoothing, np.int32(Status.OK), eps)
-    weights, bias = (
-        _read(entry, "weights", 1 + (method != "vector_scaling")),
-        _read(entry, "bias", 1),
-    )
-    if set(weights.shape) != {len(bias)} or len(bias) < 2:
-        raise ValueError(f'"weights" has shape {weights.shape}, but "bias" has {bias.shape}')
-    status = np.int32(Status.OK if rises(weights, smoothing) else Status.NOT_RISING)
-    return Affine(temperature, smoothing, weights, bias, status, eps)
-
-
-def _fields(calibrator: Platt | Temperature | Isotonic | Affine) -> dict[str, Any]:
-    def plain(*names: str) -> dict[str, Any]:
-        return {name: np.asarray(getattr(calibrator, name), np.float64).tolist() for name in names}
-
-    if isinstance(calibrator, Platt):
-        if calibrator.eps != PLATT_EPS:
-            raise ValueError(f"a stored Platt curve clips at 1e-6, but eps is {calibrator.eps}")
-        return plain("a", "b") | {"items": int(calibrator.items)}
-    if isinstance(calibrator, Temperature):
-        return {"method": "temperature"} | plain("temperature", "smoothing", "eps")
-    if isinstance(calibrator, Affine):
-        method = "matrix_scaling" if np.ndim(calibrator.weights) == 2 else "vector_scaling"
-        return {"method": method} | plain("temperature", "smoothing", "weights", "bias", "eps")
-    x, y = np.asarray(calibrator.thresholds, np.float64), np.asarray(calibrator.values, np.float64)
-    x = x if calibrator.residuals is None else x + np.asarray(calibrator.residuals)
-    corner = np.append(True, y[1:] != y[:-1]) | np.append(y[:-1] != y[1:], True)
-    x, y = x[corner], y[corner]
-    distinct = np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]))
-    return {
-        "method": "isotonic",
-        "input": "logits" if calibrator.on_logits else "probabilities",
-        "thresholds": x[distinct].tolist(),
-        "values": y[distinct].tolist(),
-    } | plain("eps")
-
-
-def _isotonic(entry: dict[str, Any], eps: float) -> Isotonic:
-    kind = arguments.choice(entry.get("input", ""), '"input"', ("probabilities", "logits"))
-    x, y = _read(entry, "thresholds", 1), _read(entry, "values", 1)
-    if len(x) != len(y) or not len(x):
-        raise ValueError(f'there are {len(x)} "thresholds" and {len(y)} "values"')
-    if (np.diff(x) < 0).any() or (np.diff(y) < 0).any() or y[0] < 0 or y[-1] > 1:
-        raise ValueError('"thresholds" must rise, and "values" must rise within [0, 1]')
-    knots = read_predictions(None, x)
-    status = np.int32(Status.OK if y[0] < y[-1] else Status.NO_SIGNAL)
-    return Isotonic(knots.values, y, knots.residual, status, kind == "logits", eps)
-
-
-def _read(entry: dict[str, Any], key: str, ndim: int = 0, default: float | None = None) -> Any:
+def read(entry: Entry, key: str, ndim: int = 0, default: float | None = None) -> Any:
+    """A finite float64 number, vector or matrix, with every digit kept."""
     if key not in entry and default is None:
         raise ValueError(f'"{key}" is missing')
     value = entry.get(key, default)
     boxed = np.array(value, dtype=object)
-    if boxed.ndim != ndim or not all(
-        type(x) in (int, float) and abs(x) <= _LARGEST for x in boxed.flat
-    ):
-        kind = ("a finite number", "a list of finite numbers", "a matrix of finite numbers")[ndim]
-        raise ValueError(f'"{key}" must be {kind}, got {value!r:.40}')
+    if boxed.ndim != ndim or not _are_numbers(boxed):
+        raise ValueError(f'"{key}" must be {_KINDS[ndim]}, got {value!r:.40}')
     return boxed.astype(np.float64)[()]
+
+
+def read_count(entry: Entry, key: str, least: int = 0) -> int:
+    """A whole number, which is `least` if the key is absent."""
+    value = read(entry, key, default=least)
+    if value < least or value % 1:
+        raise ValueError(f'"{key}" must be a count of at least {least}, got {value}')
+    return int(value)
+
+
+def read_eps(entry: Entry, default: float = EPS) -> float:
+    """The floor under probabilities."""
+    return check_eps(float(read(entry, "eps", default=default)))
+
+
+def write_fields(calibrator: Any) -> Entry:
+    """Every field of a dataclass but `status`, under its own name."""
+    entry = {}
+    for field in _stored_fields(calibrator):
+        value = getattr(calibrator, field.name)
+        try:
+            value = value if field.metadata.get("static") else _to_lists(value)
+            entry[field.name] = json.loads(json.dumps(value))
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"the field {field.name!r} has no JSON form; define to_entry and from_entry"
+            ) from None
+    return entry
+
+
+def read_fields(cls: Any, entry: Entry) -> dict[str, Any]:
+    """The arguments of `cls` that `write_fields` stored, and a status of `OK` if it has one."""
+    found: dict[str, Any] = {"status": np.int32(0)} if "status" in cls.__dataclass_fields__ else {}
+    for field in _stored_fields(cls):
+        if field.name in entry:
+            value = entry[field.name]
+            is_static = field.metadata.get("static")
+            found[field.name] = _to_tuples(value) if is_static else _to_arrays(value, field.name)
+        elif field.default is field.default_factory is dataclasses.MISSING:
+            raise ValueError(f'"{field.name}" is missing')
+    return found
+
+
+def _stored_fields(calibrator: Any) -> list[dataclasses.Field[Any]]:
+    fields = [field for field in dataclasses.fields(calibrator) if field.name != "status"]
+    for field in fields:
+        if field.name in ("method", "metadata", "fitted_classes"):
+            raise ValueError(f"the format keeps the key {field.name!r}; rename that field")
+    return fields
+
+
+def _are_numbers(boxed: np.ndarray, types: tuple[type, ...] = (int, float)) -> bool:
+    return all(type(x) in types and abs(x) <= _LARGEST for x in boxed.flat)
+
+
+def _to_lists(value: Any) -> Any:
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _to_lists(child) for key, child in value.items()}
+    return np.asarray(value).tolist()
+
+
+def _to_arrays(value: Any, key: str) -> Any:
+    if isinstance(value, dict):
+        return {name: _to_arrays(child, name) for name, child in value.items()}
+    if value is not None and not _are_numbers(np.array(value, dtype=object), (int, float, bool)):
+        raise ValueError(f'"{key}" must be an array of finite numbers, got {value!r:.40}')
+    return None if value is None else np.array(value)
+
+
+def _to_tuples(value: Any) -> Any:
+    """A static field must be hashable."""
+    return tuple(map(_to_tuples, value)) if isinstance(value, list) else value

@@ -1,18 +1,22 @@
 """Isotonic regression."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
 from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators import entries
 from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.calibrators.entries import Entry
+from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
+from jaxcal._src.inputs.predictions import EPS, Predictions, read_predictions, require_binary
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
@@ -35,6 +39,8 @@ class Isotonic(Calibrator):
         eps: The floor of a probability, if it is converted to a logit.
     """
 
+    binary_only = True
+
     thresholds: Any
     values: Any
     residuals: Any = None
@@ -42,8 +48,30 @@ class Isotonic(Calibrator):
     on_logits: bool = static(default=False)
     eps: float = static(default=EPS)
 
-    def _check(self, predictions: Predictions) -> None:
-        require_binary(predictions, "An isotonic curve")
+    def to_entry(self) -> Entry:
+        x, y = np.asarray(self.thresholds, np.float64), np.asarray(self.values, np.float64)
+        x = x if self.residuals is None else x + np.asarray(self.residuals)
+        corner = np.append(True, y[1:] != y[:-1]) | np.append(y[:-1] != y[1:], True)
+        x, y = x[corner], y[corner]
+        distinct = np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]))
+        return {
+            "method": "isotonic",
+            "input": "logits" if self.on_logits else "probabilities",
+            "thresholds": x[distinct].tolist(),
+            "values": y[distinct].tolist(),
+        } | entries.plain(self, "eps")
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        kind = arguments.choice(entry.get("input", ""), '"input"', ("probabilities", "logits"))
+        x, y = entries.read(entry, "thresholds", 1), entries.read(entry, "values", 1)
+        if len(x) != len(y) or not len(x):
+            raise ValueError(f'there are {len(x)} "thresholds" and {len(y)} "values"')
+        if (np.diff(x) < 0).any() or (np.diff(y) < 0).any() or y[0] < 0 or y[-1] > 1:
+            raise ValueError('"thresholds" must rise, and "values" must rise within [0, 1]')
+        knots, eps = read_predictions(None, x), entries.read_eps(entry)
+        status = np.int32(Status.OK if y[0] < y[-1] else Status.NO_SIGNAL)
+        return cls(knots.values, y, knots.residual, status, kind == "logits", eps)
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
         x, residual = scores_of(predictions, self.on_logits)
@@ -114,3 +142,6 @@ def scores_of(predictions: Predictions, on_logits: bool) -> tuple[jax.Array, jax
     binary = predictions.positive_class()
     scores = jnp.clip(binary.logits(), -_LARGEST, _LARGEST) if on_logits else binary.probabilities()
     return scores, binary.residual if on_logits == binary.is_logits else None
+
+
+Isotonic.register("isotonic", fit_isotonic, complexity=100)

@@ -1,14 +1,18 @@
 """Platt scaling."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
+from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators import entries
 from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions, require_binary
@@ -33,14 +37,27 @@ class Platt(Calibrator):
         eps: The clip. Logits are never clipped.
     """
 
+    binary_only = True
+
     a: Any
     b: Any
     items: Any = 0
     status: Any = 0
     eps: float = static(default=PLATT_EPS)
 
-    def _check(self, predictions: Predictions) -> None:
-        require_binary(predictions, "A Platt curve")
+    def to_entry(self) -> Entry:
+        if self.eps != PLATT_EPS:
+            raise ValueError(f"a stored Platt curve clips at 1e-6, but eps is {self.eps}")
+        return entries.plain(self, "a", "b") | {"items": int(self.items)}
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        a, b = entries.read(entry, "a"), entries.read(entry, "b")
+        status = np.int32(Status.OK if a > 0 else Status.NOT_RISING)
+        return cls(a, b, entries.read_count(entry, "items"), status)
+
+    def summary(self) -> str:
+        return f"a = {float(self.a):.5g}, b = {float(self.b):.5g}"
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
         s = jnp.clip(_log_odds(predictions), -1e30, 1e30)
@@ -120,3 +137,6 @@ def _log_odds(predictions: Predictions) -> jax.Array:
         return s
     limit = math.log1p(-predictions.eps) - math.log(predictions.eps)
     return jnp.clip(s, -limit, limit)
+
+
+Platt.register("platt", fit_platt, complexity=2)

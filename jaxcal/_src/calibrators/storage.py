@@ -9,9 +9,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxcal._src.base.status import warn_of
-from jaxcal._src.calibrators.base import Calibrator
-from jaxcal._src.calibrators.entries import METHODS, from_entry, to_entry
+import numpy as np
+
+from jaxcal._src.base.status import Status, warn_of
+from jaxcal._src.calibrators.base import Calibrator, remember
+from jaxcal._src.calibrators.entries import Entry, read_count
+from jaxcal._src.inputs import arguments
 
 
 def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Calibrator]) -> None:
@@ -30,7 +33,7 @@ def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Cal
         if not isinstance(name, str):
             raise TypeError(f"The name of a head must be a string, got {name!r}.")
         try:
-            entries[name] = to_entry(calibrator)
+            entries[name] = _to_entry(calibrator)
         except ValueError as error:
             raise ValueError(f"Cannot save head {name!r}: {error}.") from None
     target = Path(path).resolve()
@@ -38,7 +41,9 @@ def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Cal
     config["calibration"] = (config.get("calibration") or {}) | entries
     for name, entry in config["calibration"].items():
         # A method that this release does not know is not damage, and is kept as it is.
-        if not isinstance(entry, dict) or entry.get("method", "platt") in METHODS:
+        if not isinstance(entry, dict) or entry.get("method", "platt") in list(
+            Calibrator.methods()
+        ):
             _read_head(path, name, entry)
     if place := next(_non_finite(config, ""), None):
         raise ValueError(f"{path}: {place} is NaN or infinite, which standard JSON cannot hold.")
@@ -58,9 +63,36 @@ def load_calibration(path: str | os.PathLike[str]) -> dict[str, Calibrator]:
     return calibration
 
 
+def _to_entry(calibrator: Calibrator) -> Entry:
+    if not isinstance(calibrator, Calibrator):
+        raise ValueError(f"expected a jaxcal calibrator, got {type(calibrator).__name__}")
+    if np.ndim(calibrator.status):
+        raise ValueError("it is a batch of calibrators; save each under its own name")
+    if calibrator.status == Status.INVALID_INPUT:
+        raise ValueError("it was fitted on invalid input")
+    entry = calibrator.to_entry()
+    loaded = _from_entry(entry)
+    if loaded.status != Status.OK:
+        raise ValueError("the curve does not rise, so it would change the ranking")
+    if loaded.fitted_classes is None and calibrator.fitted_classes is not None:
+        return entry | {"fitted_classes": calibrator.fitted_classes}
+    return entry
+
+
+def _from_entry(entry: Any) -> Calibrator:
+    if not isinstance(entry, dict):
+        raise ValueError(f"expected an object, got {entry!r:.40}")
+    methods = Calibrator.methods()
+    name = arguments.choice(entry.get("method", "platt"), '"method"', list(methods))
+    calibrator = methods[name].calibrator.from_entry(entry)
+    if "fitted_classes" in entry:
+        remember(calibrator, read_count(entry, "fitted_classes", least=2))
+    return calibrator
+
+
 def _read_head(path: str | os.PathLike[str], name: str, entry: Any) -> Calibrator:
     try:
-        return from_entry(entry)
+        return _from_entry(entry)
     except ValueError as error:
         raise ValueError(f"{path}: calibration, head {name!r}: {error}") from None
 

@@ -1,13 +1,17 @@
 """Temperature scaling."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcal._src.base.record import static
-from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators import entries
+from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
+from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS, Predictions
@@ -32,6 +36,21 @@ class Temperature(Calibrator):
     smoothing: Any = 0.0
     status: Any = 0
     eps: float = static(default=EPS)
+
+    def to_entry(self) -> Entry:
+        return {"method": "temperature"} | entries.plain(self, "temperature", "smoothing", "eps")
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        t, share = entries.read(entry, "temperature"), entries.read(entry, "smoothing", default=0)
+        if t <= 0:
+            raise ValueError(f'"temperature" must be positive for the curve to rise, got {t}')
+        if not 0 <= share < 1:
+            raise ValueError(f'"smoothing" must be in [0, 1), got {share}')
+        return cls(t, share, np.int32(Status.OK), entries.read_eps(entry))
+
+    def summary(self) -> str:
+        return f"T = {float(self.temperature):.5g}"
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
         return as_logits(self._log_probabilities(predictions), predictions)
@@ -82,7 +101,7 @@ def fit_temperature(
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
     init_temp = arguments.number(init_temp, "init_temp")
     max_iter = arguments.number(max_iter, "max_iter")
-    return calls.run(fit_samples, inputs, smoothing, init_temp, max_iter)
+    return run_fit(fit_samples, inputs, smoothing, init_temp, max_iter)
 
 
 @calls.uses_eps
@@ -134,3 +153,6 @@ def apply_temperature_scaling(
         0.75
     """
     return Temperature(arguments.number(temperature, "temperature"), eps=eps)(y_pred, logits=logits)
+
+
+Temperature.register("temperature", fit_temperature, complexity=1)
