@@ -1,5 +1,6 @@
 import importlib
 import io
+import itertools
 import sys
 from types import SimpleNamespace
 
@@ -7,7 +8,7 @@ import jax
 import numpy as np
 import pytest
 from matplotlib import pyplot as plt
-from scipy import stats
+from scipy import special, stats
 
 import jaxcal
 from jaxcal import plot
@@ -49,13 +50,26 @@ def dots(ax):
     return [line.get_xydata().tolist() for line in ax.lines if line.get_marker() == "o"]
 
 
+def bars(ax):
+    return [list(line.get_xdata()) for line in ax.lines if line.get_marker() == "|"]
+
+
+def rows(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def notes(ax):
+    return [text.get_text() for text in ax.texts]
+
+
 def render(ax):
     ax.figure.savefig(io.BytesIO(), format="svg")
 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    monkeypatch.delitem(sys.modules, "jaxcal.plot")
+    for name in [name for name in sys.modules if name.startswith("jaxcal.plot")]:
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(ModuleNotFoundError, match="'plot' extra"):
         importlib.import_module("jaxcal.plot")
 
@@ -96,6 +110,120 @@ class TestReliabilityDiagram:
     def test_bad_input_leaves_no_figure(self, curves, labels, error, message):
         with pytest.raises(error, match=message):
             plot.reliability_diagram(*curves, labels=labels)
+        assert not plt.get_fignums()
+
+
+class TestLogOdds:
+    RARE = jaxcal.ReliabilityCurve(
+        confidence=np.array([0, 2e-4, 1e-3, 0.02]),
+        frequency=np.array([1e-3, 0, 2e-3, 0.01]),
+        counts=np.full(4, 1000),
+        edges=np.array([0, 0, 5e-4, 5e-3, 1]),
+    )
+
+    def test_a_dict_names_any_number_of_curves(self):
+        names = [AWKWARD, *"abcdefgh", "bad\udcff.npy"]
+        ax = plot.reliability_diagram(dict.fromkeys(names, CURVE))
+        render(ax)
+        assert legend(ax) == [*names[:-1], "bad\\udcff.npy", "Perfect calibration"]
+        assert len({(line.get_color(), line.get_marker()) for line in ax.lines[1:]}) == len(names)
+
+    def test_rare_events_are_spread_over_the_axes(self):
+        ax = plot.reliability_diagram({"model": self.RARE}, scale="auto")
+        render(ax)
+        assert (ax.get_xscale(), ax.get_yscale()) == ("logit", "logit")
+        assert ax.child_axes[-1].get_xlim() == ax.get_xlim()
+        (edge, _), (points, hollow) = ax.lines[0].get_xdata(), dots(ax)
+        assert 0 < edge < 2e-4
+        assert points == [[edge, 1e-3], [2e-4, edge], [1e-3, 2e-3], [0.02, 0.01]]
+        assert hollow == points[:2]
+        across = ax.transAxes.inverted().transform(ax.transData.transform(points))[:, 0]
+        assert np.diff(across).min() > 0.1
+        assert [label.get_text() for label in ax.get_xticklabels()][-2:] == ["0.001", "0.01"]
+
+    @pytest.mark.parametrize("seed", range(8))
+    def test_every_point_is_shown_and_no_ticks_collide(self, seed):
+        rng = np.random.default_rng(seed)
+        p = np.sort(special.expit(rng.normal(rng.normal(0, 6), 2.0 ** (seed - 2), 6)))
+        counts = np.full(6, 10 ** rng.integers(1, 8))
+        edges = np.r_[0, p[:-1], 1]
+        curve = jaxcal.ReliabilityCurve(p, rng.binomial(counts, p) / counts, counts, edges)
+        ax = plot.reliability_diagram(curve, scale="logit")
+        ax.figure.draw_without_rendering()
+        position = ax.transAxes.inverted().transform(ax.transData.transform(dots(ax)[0]))
+        assert ((position > [0, 0.18]) & (position < 1)).all()
+        boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
+        assert boxes
+        assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
+
+    def test_when_it_is_needed(self):
+        mirrored = self.RARE._replace(confidence=1 - self.RARE.confidence)
+        assert [plot.needs_log_odds(c) for c in (self.RARE, mirrored, CURVE)] == [True, True, False]
+        assert plot.reliability_diagram(CURVE, scale="auto").get_xscale() == "linear"
+        assert plot.reliability_diagram(self.RARE).get_xscale() == "linear"
+
+    @pytest.mark.parametrize(
+        ("curves", "scale", "message"),
+        [
+            ((CURVE,), "log", "scale must be"),
+            (({},), "logit", "at least one"),
+            (({"a": CURVE}, CURVE), "logit", "every curve"),
+        ],
+    )
+    def test_bad_input(self, curves, scale, message):
+        with pytest.raises(ValueError, match=message):
+            plot.reliability_diagram(*curves, scale=scale)
+        assert not plt.get_fignums()
+
+
+class TestIntervals:
+    COMPARISON = SimpleNamespace(
+        difference=[0.02, 0, -0.01],
+        low=[0.01, 0, -0.03],
+        high=[0.04, 0, 0.01],
+        p_value=[0.002, 1, 0.4],
+    )
+    SLOPES = SimpleNamespace(value=[0.9, NAN, 0.5], low=[0.8, NAN, 0.4], high=[1.1, NAN, 0.6])
+
+    def test_paired_differences(self):
+        ax = plot.paired_differences(self.COMPARISON, [AWKWARD, "b", "c"], xlabel=AWKWARD)
+        render(ax)
+        assert dots(ax) == [[[0.02, 0]], [[0, 1]], [[-0.01, 2]]]
+        assert bars(ax) == [[0.01, 0.04], [0, 0], [-0.03, 0.01]]
+        assert rows(ax) == [AWKWARD, "b", "c"]
+        assert notes(ax) == ["+0.02, p = 0.002", "reference", "-0.01, p = 0.4"]
+        colours = [line.get_color() for line in ax.lines if line.get_marker() == "o"]
+        assert colours[0] != colours[1] == colours[2]
+
+    def test_subgroups_keep_a_row_without_an_estimate(self):
+        ax = plot.subgroup_estimates(self.SLOPES, np.array([AWKWARD, "b", "c"]), reference=1)
+        render(ax)
+        np.testing.assert_array_equal(bars(ax), [[0.8, 1.1], [NAN, NAN], [0.4, 0.6]])
+        assert (rows(ax), notes(ax)) == ([AWKWARD, "b", "c"], ["0.9", "no estimate", "0.5"])
+        assert list(ax.lines[0].get_xdata()) == [1, 1]
+
+    def test_an_entry_of_a_dict_outside_or_inside_the_result(self):
+        inside = SimpleNamespace(**{key: {"slope": x} for key, x in vars(self.SLOPES).items()})
+        for result in (inside, {"slope": self.SLOPES}):
+            assert bars(plot.subgroup_estimates(result, metric="slope"))[0] == [0.8, 1.1]
+            with pytest.raises(ValueError, match=r"one of \['slope'\]"):
+                plot.subgroup_estimates(result)
+
+    def test_bare_values(self):
+        ax = plot.subgroup_estimates(np.array([0.5, 0.25]))
+        assert (dots(ax), bars(ax)) == ([[[0.5, 0]], [[0.25, 1]]], [])
+        assert rows(ax) == ["Group 0", "Group 1"]
+
+    def test_bad_input_leaves_no_figure(self):
+        with pytest.raises(TypeError, match=r"jaxcal\.compare"):
+            plot.paired_differences(self.SLOPES)
+        for names in ("abc", ["a", "b"]):
+            with pytest.raises(ValueError, match="each of the 3 groups"):
+                plot.subgroup_estimates(self.SLOPES, names)
+        with pytest.raises(ValueError, match="one number for each row"):
+            plot.subgroup_estimates(np.ones((2, 2)))
+        with pytest.raises(ValueError, match="has none"):
+            plot.subgroup_estimates(self.SLOPES, metric="slope")
         assert not plt.get_fignums()
 
 
@@ -152,9 +280,15 @@ class TestSelectionEstimates:
         ax = plot.selection_estimates(validation, ax=given)
         assert ax is given
         assert dots(ax) == [[[1.0, 0]], [[1.5, 1]], [[1.2, 2]]]
-        bars = [list(line.get_xdata()) for line in ax.lines if line.get_marker() == "|"]
-        assert bars == [[1.25, 1.75], [0.9, 1.6]]
+        assert bars(ax) == [[1.25, 1.75], [0.9, 1.6]]
         assert "index 2" in ax.get_xlabel()
+
+    def test_the_winner_is_named(self, validation):
+        ax = plot.selection_estimates(validation, ["a", "b", AWKWARD])
+        render(ax)
+        assert AWKWARD in ax.get_xlabel()
+        with pytest.raises(ValueError, match="every candidate"):
+            plot.selection_estimates(validation, ["a", "b"])
 
     def test_a_checkpoint_also_has_an_in_sample_loss(self, validation):
         ax = plot.selection_estimates(SimpleNamespace(**vars(validation), refinement_loss=0.5))

@@ -1,0 +1,239 @@
+"""The reliability diagram, on a linear or a log-odds scale."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+
+import jaxcal
+from jaxcal.plot import _canvas
+
+_Z_95 = 1.959964
+_EXTREME = 0.05  # A linear axis cannot resolve probabilities this close to 0 or 1.
+_STRIP_TOP, _STRIP_BOTTOM = 0.03, 0.24  # Below the lowest frequency, as shares of the axis.
+_TICK_CHARACTERS = 44  # How many fit along an axis.
+
+
+class _Bins(NamedTuple):
+    """A reliability curve on the host."""
+
+    confidence: np.ndarray
+    frequency: np.ndarray
+    counts: np.ndarray
+    edges: np.ndarray
+
+    def filled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The confidence, frequency and count of the bins that are not empty."""
+        used = self.counts > 0
+        return self.confidence[used], self.frequency[used], self.counts[used]
+
+
+def reliability_diagram(
+    curve: jaxcal.ReliabilityCurve | Mapping[str, jaxcal.ReliabilityCurve],
+    calibrated: jaxcal.ReliabilityCurve | None = None,
+    *,
+    labels: Sequence[str] = ("Before", "After"),
+    scale: Literal["linear", "logit", "auto"] = "linear",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws observed frequency against predicted probability, above the count of each bin.
+
+    A calibrated model follows the diagonal. The band is each bin's 95% Wilson interval, with
+    weights counted as rows. Empty bins are left out.
+
+    When events are rare, make the curves with `strategy="quantile"` and draw them with
+    `scale="logit"`. There a shift of the logits is a line parallel to the diagonal, and a
+    temperature is a change of slope. A point beyond the axes, such as that of a bin with no
+    events, is drawn hollow on their edge.
+
+    Args:
+        curve: From `jaxcal.reliability_curve` or from a stream; or a dict of any number of
+            curves, whose keys name them in the legend.
+        calibrated: A second curve to compare with a lone one, such as the same model's after
+            calibration.
+        labels: The names of `curve` and `calibrated`, when `curve` is not a dict.
+        scale: "linear"; "logit", for log-odds on both axes; or "auto", for "logit" if
+            `needs_log_odds` holds for any curve.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes. The counts are in an inset, `ax.child_axes[-1]`.
+
+    References:
+        Murphy and Winkler, Reliability of subjective probability forecasts of precipitation and
+        temperature, 1977.
+
+    Example:
+        >>> from jaxcal import plot
+        >>> curve = jaxcal.reliability_curve([0, 0, 1, 0], [0.2, 0.2, 0.8, 0.8], bins=4)
+        >>> ax = plot.reliability_diagram({"Forest": curve}, scale="logit")
+        >>> ax.get_legend().get_texts()[0].get_text()
+        'Forest'
+    """
+    names, curves = _read_curves(curve, calibrated, labels)
+    if scale not in ("linear", "logit", "auto"):
+        raise ValueError(f"scale must be 'linear', 'logit' or 'auto', got {scale!r}.")
+    is_logit = any(map(_is_extreme, curves)) if scale == "auto" else scale == "logit"
+
+    ax = _canvas.axes(ax, (5.2, 5.8))
+    ends = _log_odds_range(curves) if is_logit else (0.0, 1.0)
+    strip = _lay_out(ax, ends, is_logit, np.concatenate([bins.counts for bins in curves]))
+    (diagonal,) = ax.plot(ends, ends, "--", color=_canvas.NEUTRAL, linewidth=1)
+    shade = 0.16 * min(1, 2 / len(curves))
+    styles = zip(itertools.cycle(_canvas.COLOURS), itertools.cycle("os^DvP"))
+    entries: list[tuple[_canvas.Handle, object]] = []
+    for name, bins, (color, marker) in zip(names, curves, styles, strict=False):
+        confidence, frequency, counts = bins.filled()
+        x, y, low, high = np.clip([confidence, frequency, *_wilson(frequency, counts)], *ends)
+        band = ax.fill_between(x, low, high, color=color, alpha=shade, linewidth=0)
+        if len(x) == 1:  # A band through one point has no width.
+            ax.vlines(x, low, high, color=color, alpha=0.3, linewidth=6)
+        (line,) = ax.plot(x, y, color=color, marker=marker, markersize=4)
+        if (moved := (x != confidence) | (y != frequency)).any():
+            ax.plot(x[moved], y[moved], marker, color=color, markersize=5, mfc="white")
+        edges = np.clip(bins.edges, *ax.get_xlim())
+        strip.stairs(bins.counts, edges, color=color, fill=True, alpha=shade, linewidth=0)
+        strip.stairs(bins.counts, edges, color=color)
+        if is_logit:  # Bins of equal mass would be one flat block.
+            strip.vlines(edges[1:], 0, bins.counts, color=color, linewidth=0.5)
+        entries.append(((band, line), name))
+    _canvas.legend(ax, [*entries, (diagonal, "Perfect calibration")], "upper left")
+    return ax
+
+
+def needs_log_odds(curve: jaxcal.ReliabilityCurve) -> bool:
+    """Whether a linear reliability diagram would crowd most rows into its corners.
+
+    If so, make the curve again with `strategy="quantile"`, for bins of equal mass, and draw it
+    with `scale="logit"`.
+
+    Args:
+        curve: From `jaxcal.reliability_curve` or from a stream, with bins of any kind.
+
+    Returns:
+        Whether over half the rows are in bins whose mean prediction is below 0.05 or above 0.95.
+
+    Example:
+        >>> from jaxcal import plot
+        >>> curve = jaxcal.reliability_curve([0, 0, 0, 1], [0.001, 0.002, 0.01, 0.6], bins=4)
+        >>> plot.needs_log_odds(curve)
+        True
+    """
+    return _is_extreme(_read_curve(curve, "curve"))
+
+
+def _is_extreme(bins: _Bins) -> bool:
+    confidence, _, counts = bins.filled()
+    return bool(counts[np.minimum(confidence, 1 - confidence) < _EXTREME].sum() > counts.sum() / 2)
+
+
+def _read_curves(
+    curve: object, calibrated: object, labels: Sequence[str]
+) -> tuple[Sequence[object], list[_Bins]]:
+    """The names and the curves, from either way to pass them."""
+    if isinstance(curve, Mapping):
+        if calibrated is not None or not curve:
+            raise ValueError("curve, as a dict, must hold every curve to draw, and at least one.")
+        return list(curve), [_read_curve(each, f"curve[{key!r}]") for key, each in curve.items()]
+    curves = [_read_curve(curve, "curve")]
+    if calibrated is not None:
+        curves.append(_read_curve(calibrated, "calibrated"))
+    if isinstance(labels, str) or len(labels) < len(curves):
+        raise ValueError(f"labels must be a sequence with a name for each curve, got {labels!r}.")
+    return labels, curves
+
+
+def _read_curve(curve: object, name: str) -> _Bins:
+    if not isinstance(curve, jaxcal.ReliabilityCurve):
+        raise TypeError(
+            f"{name} must be a ReliabilityCurve, got {type(curve).__name__}. Make one with "
+            "jaxcal.reliability_curve(y_true, y_pred)."
+        )
+    bins = _Bins(*(np.asarray(getattr(curve, field), np.float64) for field in _Bins._fields))
+    if bins.counts.ndim != 1:
+        raise ValueError(f"{name} is a batch of curves, of shape {bins.counts.shape}. Pass one.")
+    if not (bins.counts > 0).any():
+        raise ValueError(f"{name} has no rows: its input was empty or invalid.")
+    return bins
+
+
+def _wilson(frequency: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% score interval of a proportion (Wilson, 1927)."""
+    centre = counts * frequency + _Z_95**2 / 2
+    reach = _Z_95 * np.sqrt(counts * frequency * (1 - frequency) + _Z_95**2 / 4)
+    return (centre - reach) / (counts + _Z_95**2), (centre + reach) / (counts + _Z_95**2)
+
+
+def _log_odds_range(curves: list[_Bins]) -> tuple[float, float]:
+    """The probabilities that the axes span: the points, with room for those at 0 or 1.
+
+    It stops at a hundredth of an event in all the rows, where the data can say nothing more.
+    """
+    confidence, frequency, counts = np.hstack([bins.filled() for bins in curves])
+    least = 0.01 / max(100, *(bins.counts.sum() for bins in curves))
+    half_an_event = 0.5 / (counts + 1)
+    frequency = np.where(frequency % 1 == 0, np.abs(frequency - half_an_event), frequency)
+    points = np.clip(np.r_[confidence, frequency], least, 1 - least)
+    low, high = _expit(_logit(np.array([points.min(), points.max()])) + np.array([-0.7, 0.7]))
+    return low, high
+
+
+def _lay_out(ax: Axes, ends: tuple[float, float], is_logit: bool, counts: np.ndarray) -> Axes:
+    """Scales and labels the axes, and returns the inset for the counts, below the lowest tick."""
+    scale = "logit" if is_logit else "linear"
+    ax.set(xscale=scale, yscale=scale)
+    transform = ax.yaxis.get_transform()
+    low, high = transform.transform(np.array(ends))
+    margins = np.array([-0.02 - _STRIP_BOTTOM, -0.02, 1.02])
+    bottom, left, right = transform.inverted().transform(low + (high - low) * margins)
+    ticks = _log_odds_ticks(*ends) if is_logit else np.linspace(0, 1, 6)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_ticks(ticks)
+        if is_logit:
+            axis.set_major_formatter(lambda p, _: _probability(p))
+            axis.set_minor_locator(ticker.NullLocator())
+    ax.set(xlim=(left, right), ylim=(bottom, right))
+    suffix = " (log-odds scale)" if is_logit else ""
+    ax.set_xlabel(f"Predicted probability{suffix}")
+    ax.set_ylabel("Observed frequency", y=0.6)
+
+    height = (_STRIP_BOTTOM - _STRIP_TOP) / (margins[2] - margins[0])
+    # One bin often has most rows, so the counts need a logarithmic scale.
+    strip = ax.inset_axes((0, 0, 1, height), xscale=scale, xlim=(left, right), yscale="log")
+    strip.set_ylim(min(counts[counts > 0].min(), 1) / 2, max(counts[counts > 0].max(), 5) * 3)
+    strip.xaxis.set_visible(False)
+    strip.yaxis.set_major_locator(ticker.LogLocator(numticks=4))
+    strip.yaxis.set_major_formatter("{x:,.12g}")
+    strip.yaxis.set_minor_locator(ticker.NullLocator())
+    strip.yaxis.tick_right()
+    strip.tick_params(labelsize="small")
+    strip.set_ylabel("Count")
+    return strip
+
+
+def _log_odds_ticks(low: float, high: float) -> np.ndarray:
+    """The finest ladder of round probabilities that leaves room for its labels."""
+    for digits, stride in (([1, 2, 5], 1), ([1], 1), ([1], 2), ([1], 3), ([1], 6)):
+        small = np.outer(10.0 ** -np.arange(stride, 16, stride), digits).ravel()
+        ticks = np.unique(np.r_[small, 0.5, 1 - small])
+        ticks = ticks[(ticks >= low) & (ticks <= high)]
+        widths = np.array([len(_probability(p)) + 1 for p in ticks])
+        gaps = np.diff(_logit(ticks)) / (_logit(high) - _logit(low)) * _TICK_CHARACTERS
+        if (gaps >= (widths[1:] + widths[:-1]) / 2).all():
+            break
+    return ticks
+
+
+def _probability(p: float) -> str:
+    return f"1−{1 - p:.0e}" if p > 0.99999 else f"{p:.6g}"
+
+
+def _logit(p: np.ndarray | float) -> np.ndarray:
+    return np.log(p) - np.log1p(-p)
+
+
+def _expit(s: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-s))
