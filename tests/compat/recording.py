@@ -1,0 +1,106 @@
+"""Records a release for test_releases.py.
+
+Write its program.py, install the release, and run `python -m tests.compat.recording FOLDER`.
+"""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import json
+import pickle
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+MODULES = ["jaxcal", "jaxcal.sklearn", "jaxcal.plot", "jaxcal.cli", "jaxcal.nnx"]
+
+
+def program_of(release):
+    return importlib.import_module(f"tests.compat.{release}.program")
+
+
+def plain(value):
+    """`value` as JSON. A NamedTuple keeps its fields in order, since programs unpack it."""
+    if hasattr(value, "_fields"):
+        return [[name, plain(field)] for name, field in zip(value._fields, value, strict=True)]
+    if isinstance(value, dict):
+        return {name: plain(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    if isinstance(value, jax.Array | np.ndarray | np.generic):
+        return plain(value.tolist())
+    return float(f"{value:.8g}") if isinstance(value, float) else value
+
+
+def leaves(state):
+    """A pytree's leaves by path, which is how checkpoints hold them."""
+    pairs = jax.tree_util.tree_leaves_with_path(state)
+    return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in pairs}
+
+
+def find(module, name):
+    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+
+
+def parameters(function):
+    """Each parameter as "name KIND default", or None if `function` is only an attribute."""
+    if not callable(function):
+        return None
+    return [
+        f"{each.name} {each.kind.name} {getattr(each.default, '__name__', None) or each.default!r}"
+        for each in inspect.signature(function).parameters.values()
+    ]
+
+
+def public_names(module):
+    """What a module exports, with the methods and attributes that jaxcal gives its classes."""
+    for name in importlib.import_module(module).__all__:
+        if not inspect.isclass(thing := find(module, name)):
+            yield name
+            continue
+        ours = [vars(kind) for kind in thing.__mro__ if kind.__module__.startswith("jaxcal")]
+        for member in sorted({member for members in ours for member in members}):
+            if not member.startswith("_") or member in ("__init__", "__call__"):
+                yield f"{name}.{member}"
+
+
+def record(folder):
+    from flax import nnx
+
+    def write(name, value):
+        with open(folder / name, "x") as file:  # A release is recorded once.
+            entries = (f"{json.dumps(key)}: {json.dumps(value[key])}" for key in value)
+            print("{", ",\n".join(entries), "}", sep="\n", file=file)
+
+    program, values = program_of(folder.name), {}
+    for name, part in program.PARTS.items():
+        with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
+            values[name] = plain(part())
+    write("values.json", values)
+    write(
+        "signatures.json",
+        {f"{m}:{name}": parameters(find(m, name)) for m in MODULES for name in public_names(m)},
+    )
+    write("config.json", values["heads"]["stored"])
+
+    objects = program.make_objects()
+    pickles = {name: pickle.dumps(thing) for name, thing in objects.items()}
+    (folder / "pickles.pickle").write_bytes(pickle.dumps(pickles))
+    write("pickles.json", {name: plain(program.use(thing)) for name, thing in objects.items()})
+
+    metrics = program.nnx_metrics()
+    metrics.update(labels=program.y, logits=program.z)
+    states = program.make_states() | {"nnx": nnx.to_pure_dict(nnx.state(metrics))}
+    (folder / "checkpoints").mkdir()
+    for name, state in states.items():
+        np.savez(folder / "checkpoints" / f"{name.replace(' ', '-')}.npz", **leaves(state))
+    trees = program.make_calibrators() | program.make_states()
+    write("leaves.json", {name: list(leaves(tree)) for name, tree in trees.items()})
+
+
+if __name__ == "__main__":
+    record(Path(sys.argv[1]).resolve())
