@@ -1,4 +1,4 @@
-"""Cross-validation beside GridSearchCV, and a sweep beside a probmetrics loop."""
+"""Cross-validation beside three searches for a ridge penalty, and a sweep beside probmetrics."""
 
 import jax
 import jax.numpy as jnp
@@ -13,23 +13,51 @@ from tests.models import fit_ridge, squared_error
 def grid_search(penalties: int) -> list[Row]:
     if not (datasets := peer("sklearn.datasets")):
         return []
-    selection, ridge = peer("sklearn.model_selection"), peer("sklearn.linear_model").Ridge()
+    selection, linear = peer("sklearn.model_selection"), peer("sklearn.linear_model")
     X, y = datasets.load_diabetes(return_X_y=True)
     grid, key = {"alpha": np.geomspace(1e-3, 10, penalties)}, jax.random.key(0)
     search = selection.GridSearchCV(
-        ridge, grid, cv=10, scoring="neg_mean_squared_error", refit=False
+        linear.Ridge(), grid, cv=10, scoring="neg_mean_squared_error", refit=False
     )
 
     def ours() -> jax.Array:
         result = jaxcal.cross_validate(key, fit_ridge, squared_error, grid, X, y, 10, shuffle=False)
         return result.fold_losses
 
-    def theirs() -> list[np.ndarray]:
+    def by_grid_search() -> list[np.ndarray]:
         scores = search.fit(X, y).cv_results_
         return [-scores[f"split{fold}_test_score"] for fold in range(10)]
 
+    def by_numpy() -> list[list[float]]:
+        return [_numpy_fold(X, y, *rows, grid["alpha"]) for rows in selection.KFold(10).split(X)]
+
+    def by_leave_one_out() -> float:
+        return linear.RidgeCV(grid["alpha"]).fit(X, y).best_score_
+
     case = f"Ridge on diabetes, 10 folds × {penalties} penalties"
-    return [harness.versus(case, ours, "GridSearchCV", theirs, 1e-4)]
+    return [
+        harness.versus(case, ours, "NumPy loop", by_numpy, 1e-4),
+        harness.versus(case, ours, "GridSearchCV", by_grid_search, 1e-4),
+        # Its closed form leaves out one row at a time, so the best losses agree only roughly.
+        harness.versus(
+            case,
+            lambda: -np.asarray(ours()).mean(axis=0).min(),
+            "RidgeCV (leave one out)",
+            by_leave_one_out,
+            1e-2,
+        ),
+    ]
+
+
+def _numpy_fold(
+    X: np.ndarray, y: np.ndarray, train: np.ndarray, test: np.ndarray, penalties: np.ndarray
+) -> list[float]:
+    """One fold as a careful user would write it, with one Gram matrix for all penalties."""
+    centre, level = X[train].mean(axis=0), y[train].mean()
+    fitting, held, truth = X[train] - centre, X[test] - centre, y[test] - level
+    gram, moment, eye = fitting.T @ fitting, fitting.T @ (y[train] - level), np.eye(X.shape[1])
+    slopes = (np.linalg.solve(gram + penalty * eye, moment) for penalty in penalties)
+    return [np.mean((held @ slope - truth) ** 2) for slope in slopes]
 
 
 def sweep(count: int) -> Row:
