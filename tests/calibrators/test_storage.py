@@ -1,5 +1,10 @@
+import concurrent.futures
+import errno
 import json
 import os
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -9,6 +14,7 @@ from scipy import special
 
 import jaxcal
 from jaxcal import Platt
+from jaxcal._src.calibrators import files
 from tests import oracles
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
@@ -145,3 +151,125 @@ def test_loading_is_host_work_even_while_tracing(path):
     jaxcal.save_calibration(path, {"act": jaxcal.Affine(1.0, 0.0, [2.0, 2.0], [0.0, 0.0])})
     calibrate = jax.jit(lambda p: jaxcal.load_calibration(path)["act"](p))
     assert calibrate(0.75) == pytest.approx(0.9)
+
+
+def save_many(path, prefix):
+    for index in range(10):
+        jaxcal.save_calibration(path, {f"{prefix}-{index}": Platt(1.0, 0.0)})
+
+
+def test_saves_from_threads_lose_no_head(path):
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(save_many, [path] * 8, range(8)))
+    assert len(jaxcal.load_calibration(path)) == 80
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.slow
+def test_saves_from_processes_lose_no_head(path):
+    program = """
+import sys, jaxcal
+curve = jaxcal.Platt(1.0, 0.0)
+print(flush=True), input()
+for index in range(40):
+    jaxcal.save_calibration(sys.argv[1], {f"{sys.argv[2]}-{index}": curve})
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    savers = [subprocess.Popen([sys.executable, "-c", program, path, x], **pipes) for x in "ab"]
+    for saver in savers:
+        saver.stdout.readline()
+    for saver in savers:
+        os.write(saver.stdin.fileno(), b"\n")
+    for saver in savers:
+        saver.communicate()
+    assert len(jaxcal.load_calibration(path)) == 80
+
+
+def test_the_file_layer_imports_on_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setitem(sys.modules, "fcntl", None)
+    namespace = {}
+    exec(Path(files.__file__).read_text("utf-8"), namespace)
+    assert "Windows" in namespace["_locked"].__doc__
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid() != 0, reason="needs root")
+@pytest.mark.parametrize("may_chown", [True, False])
+def test_the_owner_is_kept(path, monkeypatch, may_chown):
+    def refuse(*_):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    path.write_text('{"calibration": {"act": {"a": 1, "b": 0' + " " * 200 + "}}}")
+    os.chown(path, 1234, 5678)
+    path.chmod(0o664)
+    if not may_chown:
+        monkeypatch.setattr(shutil, "chown", refuse)
+    jaxcal.save_calibration(path, {"act": Platt(2.0, 0.0)})
+    info = path.stat()
+    assert (info.st_uid, info.st_gid, info.st_mode & 0o777) == (1234, 5678, 0o664)
+    assert jaxcal.load_calibration(path)["act"].a == 2
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_read_only_file_is_refused(path):
+    path.write_text("{}")
+    path.chmod(0o444)
+    with pytest.raises(PermissionError, match=r"read-only.*config\.json"):
+        jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
+    assert path.read_text() == "{}"
+
+
+def test_other_values_keep_every_character(path):
+    values = f'[1e400, 0.10000000000000000001, -0, 1.50, {"9" * 5000}, "\\ud800 \\u00e9 }}"]'
+    head = '"old": {"a": 1.00000000000000000001, "b": 0E0}'
+    path.write_text(f'{{"x": {values}, "calibration": {{{head}, "act": NaN}},\t"y": {values}}}')
+    jaxcal.save_calibration(path, {"act": Platt(2.0, 0.0), "\udc80": Platt(3.0, 0.0)})
+    text = path.read_text("utf-8")
+    assert (text.count(values), text.count(head)) == (2, 1)
+    slopes = {name: curve.a for name, curve in jaxcal.load_calibration(path).items()}
+    assert slopes == {"old": 1, "act": 2, "\udc80": 3}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{}, {"a": [1, {}]}, {"calibration": None, "é": "{"}, {"calibration": {"x": {"a": 1, "b": 0}}}],
+)
+@pytest.mark.parametrize("names", [[], ["x"], ["y", 'x"', "x"]])
+def test_an_indented_file_stays_indented(path, config, names):
+    def text(config):
+        return json.dumps(config, indent=2, ensure_ascii=False) + "\n"
+
+    path.write_text(text(config), "utf-8")
+    jaxcal.save_calibration(path, dict.fromkeys(names, Platt(2.0, 0.5, 7)))
+    heads = (config.get("calibration") or {}) | {x: {"a": 2.0, "b": 0.5, "items": 7} for x in names}
+    assert path.read_text("utf-8") == text(config | {"calibration": heads})
+
+
+@pytest.mark.parametrize("depth", [950, 1200, 100_000])
+def test_deep_nesting_is_named(path, depth):
+    path.write_text('{"x": ' + "[" * depth + "]" * depth + "}")
+    with pytest.raises(ValueError, match=r"config\.json.*nested too deeply"):
+        jaxcal.load_calibration(path)
+    with pytest.raises(ValueError, match=r"config\.json.*nested too deeply"):
+        jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
+
+
+def test_a_loop_of_links_is_named(path):
+    path.symlink_to(path)
+    with pytest.raises(OSError, match=r"config\.json") as caught:
+        jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
+    assert caught.value.errno == errno.ELOOP
+    assert path.is_symlink()
+
+
+def test_metadata_stays_with_its_head(path):
+    notes = {"top_label": True, "classes": ["cat", "dog"]}
+    heads = {"pet": Platt(1.0, 0.0), "act": Platt(2.0, 0.0)}
+    jaxcal.save_calibration(path, heads, metadata={"pet": notes})
+    jaxcal.save_calibration(path, jaxcal.load_calibration(path))
+    assert [x.head_metadata for x in jaxcal.load_calibration(path).values()] == [notes, {}]
+    jaxcal.save_calibration(path, heads)
+    assert jaxcal.load_calibration(path)["pet"].head_metadata == {}
+    for bad in (notes, {"pet": {"x": np.nan}}, {"pet": {"x": object()}}, {"pet": ["cat"]}):
+        with pytest.raises(ValueError, match=r"metadata|head 'pet'"):
+            jaxcal.save_calibration(path, heads, metadata=bad)

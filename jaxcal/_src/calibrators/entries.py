@@ -82,7 +82,7 @@ def _stored_fields(calibrator: Any) -> list[dataclasses.Field[Any]]:
 
 
 def _are_numbers(boxed: np.ndarray, types: tuple[type, ...] = (int, float)) -> bool:
-    return all(type(x) in types and abs(x) <= _LARGEST for x in boxed.flat)
+    return all(type(x) in types and abs(x) <= _LARGEST for x in boxed.ravel())
 
 
 def _to_lists(value: Any) -> Any:

@@ -1,69 +1,98 @@
 """Reading and writing the "calibration" key of a model's config.json."""
 
-import json
-import math
 import os
-import shutil
-import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxcal._src.base.status import Status, warn_of
+from jaxcal._src.calibrators import files, json_text
 from jaxcal._src.calibrators.base import Calibrator, remember
 from jaxcal._src.calibrators.entries import Entry, read_count
 from jaxcal._src.inputs import arguments
 
+Location = str | os.PathLike[str]
 
-def save_calibration(path: str | os.PathLike[str], calibration: Mapping[str, Calibrator]) -> None:
-    """Stores calibrators by head in a JSON file, keeping every other key and head.
 
-    The file is created if it is missing, and is replaced atomically.
+def save_calibration(
+    path: Location,
+    calibration: Mapping[str, Calibrator],
+    *,
+    metadata: Mapping[str, Mapping[str, Any]] | None = None,
+) -> None:
+    """Stores calibrators by head (a named output of a model) in a JSON file such as config.json.
+
+    Every other key and head stays as it was written, and so do the file's owner and mode. Saves
+    from several threads or processes take turns, and each replaces the file atomically.
+
+    Args:
+        path: The file. It is created if it is missing.
+        calibration: Maps the name of a head to its calibrator.
+        metadata: Maps the name of a head to a JSON object to store with it, such as class names.
+            It comes back as the loaded calibrator's `head_metadata`, which is also the default.
 
     Raises:
-        ValueError: If a calibrator is invalid or does not rise, or the file is damaged. The file
-            is then left as it was.
+        ValueError: If a calibrator is invalid or does not rise, or the file is damaged.
+        OSError: If the file is read-only, or cannot be written. After either error the file is as
+            it was.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "config.json")
+        ...     jaxcal.save_calibration(path, {"spam": jaxcal.Platt(2.0, 0.5)})
+        ...     print(*path.read_text().split())
+        { "calibration": { "spam": { "a": 2.0, "b": 0.5, "items": 0 } } }
     """
     if not isinstance(calibration, Mapping):
         raise TypeError("calibration must map names to calibrators, as {'head': calibrator} does.")
-    entries = {}
+    metadata = metadata or {}
+    if strays := [name for name in metadata if name not in calibration]:
+        raise ValueError(f"metadata must map the heads being saved to objects, got {strays[0]!r}.")
+    texts = {}
     for name, calibrator in calibration.items():
         if not isinstance(name, str):
             raise TypeError(f"The name of a head must be a string, got {name!r}.")
         try:
-            entries[name] = _to_entry(calibrator)
-        except ValueError as error:
+            entry = _to_entry(calibrator, metadata.get(name))
+            texts[name] = json_text.dump(entry).replace("\n", "\n    ")
+        except (TypeError, ValueError) as error:
             raise ValueError(f"Cannot save head {name!r}: {error}.") from None
-    target = Path(path).resolve()
-    config = _read_config(path) if target.exists() else {}
-    config["calibration"] = (config.get("calibration") or {}) | entries
-    for name, entry in config["calibration"].items():
-        # A method that this release does not know is not damage, and is kept as it is.
-        if not isinstance(entry, dict) or entry.get("method", "platt") in list(
-            Calibrator.methods()
-        ):
-            _read_head(path, name, entry)
-    if place := next(_non_finite(config, ""), None):
-        raise ValueError(f"{path}: {place} is NaN or infinite, which standard JSON cannot hold.")
-    _replace(target, (json.dumps(config, indent=2, ensure_ascii=False) + "\n").encode())
+    files.update(path, lambda content: _with_heads(path, content, texts))
 
 
-def load_calibration(path: str | os.PathLike[str]) -> dict[str, Calibrator]:
-    """Reads the calibrators of a JSON file, by head. A file with none gives an empty dict.
+def load_calibration(path: Location) -> dict[str, Calibrator]:
+    """Reads the calibrators that `save_calibration` stored in a JSON file.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The calibrators by head. A file with none gives an empty dict.
 
     Raises:
-        ValueError: If the file is damaged. The message names the place.
+        ValueError: If the file is damaged, or names a method that is not registered. The message
+            names the place.
+
+    Example:
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "config.json")
+        ...     _ = path.write_text('{"calibration": {"spam": {"a": 2, "b": 0}}}')
+        ...     print(f"{jaxcal.load_calibration(path)['spam'](0.75):.1f}")
+        0.9
     """
+    _, config, _ = _read_config(path, Path(path).read_bytes())
     calibration: dict[str, Calibrator] = {}
-    for name, entry in (_read_config(path).get("calibration") or {}).items():
+    for name, entry in (config.get("calibration") or {}).items():
         calibration[name] = _read_head(path, name, entry)
         warn_of(calibration[name].status, f"{path}: head {name!r}: ")
     return calibration
 
 
-def _to_entry(calibrator: Calibrator) -> Entry:
+def _to_entry(calibrator: Calibrator, metadata: Mapping[str, Any] | None) -> Entry:
     if not isinstance(calibrator, Calibrator):
         raise ValueError(f"expected a jaxcal calibrator, got {type(calibrator).__name__}")
     if np.ndim(calibrator.status):
@@ -72,11 +101,18 @@ def _to_entry(calibrator: Calibrator) -> Entry:
         raise ValueError("it was fitted on invalid input")
     entry = calibrator.to_entry()
     loaded = _from_entry(entry)
+    # By name, since running a notebook's cell again makes a new class.
+    given, found = type(calibrator).__name__, type(loaded).__name__
+    if "_method_names" in vars(type(calibrator)) and given != found:
+        raise ValueError(f"this {given} would be loaded as a {found}; give it its own entry")
     if loaded.status != Status.OK:
         raise ValueError("the curve does not rise, so it would change the ranking")
     if loaded.fitted_classes is None and calibrator.fitted_classes is not None:
-        return entry | {"fitted_classes": calibrator.fitted_classes}
-    return entry
+        entry = entry | {"fitted_classes": calibrator.fitted_classes}
+    metadata = calibrator.head_metadata if metadata is None else metadata
+    if not isinstance(metadata, Mapping):
+        raise ValueError(f"its metadata must be a dict, got {metadata!r:.40}")
+    return entry | {"metadata": dict(metadata)} if metadata else entry
 
 
 def _from_entry(entry: Any) -> Calibrator:
@@ -85,58 +121,48 @@ def _from_entry(entry: Any) -> Calibrator:
     methods = Calibrator.methods()
     name = arguments.choice(entry.get("method", "platt"), '"method"', list(methods))
     calibrator = methods[name].calibrator.from_entry(entry)
+    if isinstance(calibrator.status, np.integer):  # Orbax takes arrays, but no such scalar.
+        vars(calibrator)["status"] = np.asarray(calibrator.status)
     if "fitted_classes" in entry:
         remember(calibrator, read_count(entry, "fitted_classes", least=2))
+    if isinstance(entry.get("metadata"), dict):
+        vars(calibrator)["head_metadata"] = entry["metadata"]
     return calibrator
 
 
-def _read_head(path: str | os.PathLike[str], name: str, entry: Any) -> Calibrator:
+def _with_heads(path: Location, content: bytes | None, heads: Mapping[str, str]) -> bytes:
+    """The file's new content, given the text of each new entry."""
+    text, config, nonstandard = _read_config(path, b"{}\n" if content is None else content)
+    known = list(Calibrator.methods())
+    for name, entry in (config.get("calibration") or {}).items():
+        # A method that is not registered here is not damage, and is kept as it is.
+        is_foreign = isinstance(entry, dict) and entry.get("method", "platt") not in known
+        if name not in heads and not is_foreign:
+            _read_head(path, name, entry)
+    old = json_text.member(text, "calibration") if config.get("calibration") else "{}"
+    new = json_text.with_members(old, heads, indent="  ")
+    text = json_text.with_members(text, {"calibration": new}, indent="")
+    if nonstandard and (place := json_text.parse(text)[1]):  # Unless it was in a replaced head.
+        raise ValueError(f"{path}: {place} is NaN or infinite, which standard JSON cannot hold.")
+    return json_text.encode(text.replace("\r\n", "\n"))
+
+
+def _read_head(path: Location, name: str, entry: Any) -> Calibrator:
     try:
         return _from_entry(entry)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{path}: calibration, head {name!r}: {error}") from None
 
 
-def _read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+def _read_config(path: Location, content: bytes) -> tuple[str, dict[str, Any], str | None]:
+    """The text, its value, and the place of any NaN or Infinity."""
     try:
-        config = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
-    except (ValueError, RecursionError) as error:
+        text = json_text.decode(content)
+        config, nonstandard = json_text.parse(text)
+    except ValueError as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from None
     if not isinstance(config, dict):
         raise ValueError(f"{path}: the top level must be a JSON object.")
     if not isinstance(config.get("calibration"), dict | None):
         raise ValueError(f'{path}: "calibration" must be an object with one entry a head.')
-    return config
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in merged:
-            raise ValueError(f"the key {key!r} appears twice in one object")
-        merged[key] = value
-    return merged
-
-
-def _non_finite(value: Any, place: str) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for key, child in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _non_finite(child, f"{place}[{key!r}]")
-    elif isinstance(value, float) and not math.isfinite(value):
-        yield place
-
-
-def _replace(target: Path, content: bytes) -> None:
-    draft = target.with_name(f".jaxcal-{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(target)) from None
-    finally:
-        draft.unlink(missing_ok=True)
+    return text, config, nonstandard
