@@ -90,7 +90,9 @@ def _pad_and_solve(
     longest = max(head.weights.size for head in heads)
 
     def padded(problem: Problem) -> Problem:
-        return jax.tree.map(lambda x: jnp.pad(x, (0, longest - len(x))) if x.ndim else x, problem)
+        return jax.tree.map(
+            lambda x: jnp.pad(x, (0, longest - len(x))) if jnp.ndim(x) else x, problem
+        )
 
     members = [(padded(platt.pose(head, smoothing, l2)), head.total, head.valid) for head in heads]
     batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)

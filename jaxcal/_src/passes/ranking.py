@@ -14,7 +14,7 @@ class Ranked(NamedTuple):
 
     Attributes:
         scores: Sorted.
-        residuals: The part of each score that rounding took, or None.
+        residuals: What orders rows of equal score, such as the part that rounding took, or None.
         outcomes: The share of class 1.
         weights: As given.
         is_last: Whether a row ends its group of equal scores.
@@ -30,25 +30,50 @@ class Ranked(NamedTuple):
 def rank(
     scores: jax.Array, residuals: jax.Array | None, outcomes: jax.Array, weights: jax.Array
 ) -> Ranked:
-    """Sorts vectors by `scores + residuals`."""
+    """Sorts vectors by `scores`, then by `residuals`. Rows that tie on both keep their order."""
     scores = jnp.where(weights > 0, scores, jnp.inf)
     keys = [_ordinal(key) for key in (scores, residuals) if key is not None]
-    index = lax.iota(jnp.int32, len(scores))
-    *keys, order = lax.sort([*keys, index], num_keys=len(keys), is_stable=False)
-    changes = jnp.any(jnp.stack([key[1:] != key[:-1] for key in keys]), axis=0)
-    residuals = None if residuals is None else residuals[order]
-    return Ranked(
-        scores[order], residuals, outcomes[order], weights[order], jnp.append(changes, True)
+    if keys[0].dtype == jnp.int32 and isinstance(scores.size, int):
+        order = lax.platform_dependent(*keys, cpu=_order_packed, default=_order)
+    else:
+        order = _order(*keys)
+
+    def arranged(x: jax.Array) -> jax.Array:
+        return x.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    scores, residuals, outcomes, weights = jax.tree.map(
+        arranged, (scores, residuals, outcomes, weights)
     )
+    is_last = lax.iota(jnp.int32, scores.size) == scores.size - 1
+    for key in jax.tree.leaves((scores, residuals)):
+        is_last |= _ordinal(key) != _ordinal(jnp.roll(key, -1))
+    return Ranked(scores, residuals, outcomes, weights, is_last)
 
 
 def sum_by_bin(values: jax.Array, index: jax.Array, bins: int) -> jax.Array:
     """Sums a vector by bin, in short runs: a plain scatter loses percents over a million terms."""
     chunk = max(_CHUNK, bins)
-    runs = max(-(-len(values) // chunk), 1)
-    slot = lax.iota(jnp.int32, len(values)) // chunk * bins + index
+    runs = values.size // chunk + 1
+    slot = lax.iota(jnp.int32, values.size) // chunk * bins + index
     partial = jnp.zeros(runs * bins, values.dtype).at[slot].add(values, mode="promise_in_bounds")
     return jnp.sum(partial.reshape(runs, bins), axis=0)
+
+
+def _order(*keys: jax.Array) -> jax.Array:
+    index = jnp.zeros_like(keys[0], jnp.int32) + lax.iota(jnp.int32, keys[0].size)
+    return lax.sort([*keys, index], num_keys=len(keys))[-1]
+
+
+def _order_packed(*keys: jax.Array) -> jax.Array:
+    """`_order` for a CPU, which sorts one array several times as fast as it sorts two together."""
+    index, order = lax.iota(jnp.int32, keys[0].size), None
+    for key in reversed(keys):
+        halves = jnp.stack([index, key if order is None else key[order]], axis=-1)
+        with jax.enable_x64():
+            words = lax.sort(lax.bitcast_convert_type(halves, jnp.int64), is_stable=False)
+            moves = lax.bitcast_convert_type(words, jnp.int32)
+        order = moves[:, 0] if order is None else order[moves[:, 0]]
+    return jnp.asarray(order)
 
 
 def _ordinal(x: jax.Array) -> jax.Array:

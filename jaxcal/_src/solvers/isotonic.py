@@ -1,12 +1,10 @@
 """Isotonic regression in parallel rounds, with no loop over rows.
 
-The fit is the slope of the lower convex hull of the cumulative sums. Each round splits every
-block at the lowest point of its centred cumulative sum, which is a vertex of that hull. Rounds
-cost O(n) and number about log₂ of the blocks found.
+The fit steps up between two blocks only if every stretch of blocks that ends there has a lower
+mean than every stretch that starts there. Each round looks for stretches that break this rule,
+pools the blocks on both sides, and packs what is left. docs/solvers.md has the details.
 """
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -18,86 +16,136 @@ from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.passes.ranking import Ranked
 
 _RUN = 1024
+_FIRST_DOUBLINGS = 4
+_NEARBY = 24
+_SHRINK = 16
+_SHRINK_FROM_ROWS = 2**14
 
 
 class _Blocks(NamedTuple):
-    first: jax.Array  # For each row, the first row of its block.
-    mean: jax.Array  # For each row, the mean of its block.
+    owner: jax.Array  # The block that holds each of the items with which the rounds began.
+    sums: jax.Array  # Each block's Σwy and Σw, in rising order of score, and then zeros.
+    starts: jax.Array  # Which blocks will begin one of the next round.
+    doublings: jax.Array  # Stretches have up to 2**doublings blocks.
     changed: jax.Array
 
 
 def solve_isotonic(ranked: Ranked) -> jax.Array:
     """The rising sequence closest to the outcomes in weighted squares, equal on tied scores."""
+    return pool(ranked)[0]
+
+
+def pool(ranked: Ranked) -> tuple[jax.Array, jax.Array]:
+    """For each row, the isotonic fit and the number of its flat run, counted from 0.
+
+    Rows of weight zero join the last run.
+    """
     y, w = lax.stop_gradient((ranked.outcomes, ranked.weights))
-    n, eps = len(y), jnp.finfo(y.dtype).eps
-    index = lax.iota(jnp.uint32, n)  # Unsigned indices are not checked for wrapping.
-    # A cut after row i needs a new score, and weight, on its right.
-    can_cut = ranked.is_last & jnp.append(w[1:] > 0, False)
-
-    def totals(values: jax.Array, first: jax.Array) -> jax.Array:
-        """Block sums at each block's first row, added in short runs to bound rounding."""
-        runs = jnp.zeros_like(values).at[jnp.maximum(first, index // _RUN * _RUN)].add(values)
-        starts = first[::_RUN]
-        return runs.at[starts].add(jnp.where(starts < index[::_RUN], runs[::_RUN], 0))
-
-    def quick_depth(first: jax.Array, residuals: jax.Array, weight: jax.Array) -> jax.Array:
-        # Each block's terms sum to 0, so the running sum stays as small as one block makes it.
-        running = jnp.cumsum(ratio(residuals, weight))
-        depth = running - jnp.append(0, running)[first]
-        return jnp.where(depth < -eps, depth, 0)
-
-    def exact_depth(first: jax.Array, residuals: jax.Array, _: jax.Array) -> jax.Array:
-        # Summing the lighter side of a cut by itself shows a row of any weight.
-        terms = jnp.stack([residuals, w])
-        left, right = (_sums_within(first, terms, direction) for direction in (1, -1))
-        right = jnp.roll(right, -1, axis=1)
-        depth = jnp.where(left[1] < right[1], left[0], -right[0])
-        return jnp.where(depth < -8 * eps * jnp.minimum(left[1], right[1]), depth, 0)
-
-    def split(measure: Callable[..., jax.Array], blocks: _Blocks) -> _Blocks:
-        first = blocks.first
-        weight = totals(w, first)
-        mean = blocks.mean + ratio(totals(w * (y - blocks.mean), first), weight)[first]
-        inner = can_cut & jnp.append(first[1:] == first[:-1], False)
-        depth = jnp.where(inner, measure(first, w * (y - mean), weight[first]), 0)
-        is_cut = (depth == jnp.zeros_like(depth).at[first].min(depth)[first]) & (depth < 0)
-        cut = jnp.full_like(first, n).at[first].min(jnp.where(is_cut, index, n))[first]
-        return _Blocks(jnp.where(index > cut, cut + 1, first), mean, jnp.any(is_cut))
-
-    def means(first: jax.Array, y: jax.Array, w: jax.Array) -> jax.Array:
-        return ratio(totals(w * y, first), totals(w, first))[first]
-
-    def pool(blocks: _Blocks) -> _Blocks:
-        rises = jnp.append(True, blocks.mean[1:] >= blocks.mean[:-1])
-        first = lax.cummax(jnp.where(rises & (blocks.first == index), index, 0))
-        return _Blocks(first, means(first, y, w), blocks.changed)
-
-    def rounds(measure: Callable[..., jax.Array], blocks: _Blocks) -> _Blocks:
-        return lax.while_loop(lambda b: b.changed, functools.partial(split, measure), blocks)
-
-    overall = ratio(jnp.sum(w * y), jnp.sum(w))
-    start = _Blocks(jnp.zeros_like(index), jnp.full_like(y, overall), jnp.array(True))
-    start = varying_like(start, jnp.any(can_cut) & (overall > 0))
-    blocks = rounds(quick_depth, start)
-    # The quick rounds cannot see a row that weighs next to nothing in its block.
-    unseen = (w > 0) & (w < 100 * eps * totals(w, blocks.first)[blocks.first])
-    blocks = rounds(exact_depth, blocks._replace(changed=jnp.any(unseen)))
-    blocks = blocks._replace(mean=means(blocks.first, y, w))
-    # Rounding can misplace a cut, which leaves neighbours out of order: pool them.
-    blocks = lax.while_loop(lambda b: jnp.any(b.mean[1:] < b.mean[:-1]), pool, blocks)
-    values = means(blocks.first, ranked.outcomes, ranked.weights)
-    # The exactly ordered means, with the derivative of the plain ones.
-    return blocks.mean + (values - lax.stop_gradient(values))
+    n = y.size
+    index = lax.iota(jnp.int32, n)
+    starts = jnp.roll(ranked.is_last, 1) & (w > 0)
+    few = n // _SHRINK if isinstance(n, int) and n >= _SHRINK_FROM_ROWS else 0
+    if few:
+        starts &= _rises_nearby(w * y, w, starts, ranked.is_last)
+    blocks = _Blocks(index, jnp.stack([w * y, w]), starts, jnp.int32(0), jnp.array(True))
+    blocks = varying_like(blocks, blocks.sums[0, 0] + starts[0].astype(y.dtype))
+    large = _rounds(blocks, few)
+    run, mean = large.owner, ratio(*large.sums)
+    if few:
+        # What is left nearly always fits in a short array, where further rounds cost little.
+        renumbered = _numbers(large.starts)
+        sums = sum_runs(large.sums, renumbered, few)
+        small = large._replace(owner=large.owner[:few] * 0 + index[:few], sums=sums)
+        small = _rounds(small._replace(starts=sums[1] > 0), 0)
+        run = jnp.where(large.changed, _take(small.owner, _take(renumbered, run)), run)
+        mean = jnp.where(large.changed, jnp.pad(ratio(*small.sums), (0, n - few)), mean)
+    return _with_derivative(_take(mean, run), run, ranked.outcomes, ranked.weights), run
 
 
-def _sums_within(first: jax.Array, terms: jax.Array, direction: int) -> jax.Array:
-    """Running sums along the last axis that restart at each block, forward (1) or back (-1)."""
-    n = len(first)
+def sum_runs(values: jax.Array, run: jax.Array, count: int | None = None) -> jax.Array:
+    """Sums each row by the rising numbers `run`, in pieces: a plain scatter would lose percents."""
+    n, count = run.size, count or run.size
+    piece = lax.iota(jnp.int32, n) // _RUN
+    heads = _take(run, lax.iota(jnp.int32, n // _RUN + 1) * _RUN)
+    slot = jnp.where(run == _take(heads, piece), count + piece, run)
+    sums = jnp.zeros((count + heads.size, len(values)), values.dtype).at[slot].add(values.T)
+    return sums[:count].at[heads].add(sums[count:]).T
 
-    def double(level: jax.Array, sums: jax.Array) -> jax.Array:
-        shift = direction * (1 << level)
-        source = jnp.arange(n) - shift
-        inside = (source >= 0) & (source < n) & (jnp.roll(first, shift) == first)
-        return sums + jnp.where(inside[None], jnp.roll(sums, shift, axis=1), 0)
 
-    return lax.fori_loop(0, n.bit_length(), double, terms)
+def _rises_nearby(wy: jax.Array, w: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.Array:
+    """Whether the short stretches of whole ties after each row's start lie above those before."""
+    n = w.size
+    wy, w, starts, ends = (jnp.pad(x, _NEARBY) for x in (wy, w, starts, ends))
+
+    def lowest(sign: int, offsets: range, is_whole: jax.Array) -> jax.Array:
+        total, weight, low = jnp.zeros((3, n), w.dtype)
+        low += jnp.inf
+        for offset in offsets:
+            rows = slice(offset, offset + n)
+            total, weight = total + wy[rows], weight + w[rows]
+            low = jnp.where(is_whole[rows], jnp.minimum(low, sign * ratio(total, weight)), low)
+        return low
+
+    before = -lowest(-1, range(_NEARBY - 1, -1, -1), starts)
+    return before < lowest(1, range(_NEARBY, 2 * _NEARBY), ends)
+
+
+def _rounds(blocks: _Blocks, few: int) -> _Blocks:
+    """Pools until the means rise, or until no more than `few` blocks would be left."""
+
+    def pool_once(blocks: _Blocks) -> _Blocks:
+        number = _numbers(blocks.starts)
+        sums = sum_runs(blocks.sums, number)
+        doublings = jnp.minimum(blocks.doublings + _FIRST_DOUBLINGS, 32 - lax.clz(number[-1]))
+        # The highest mean on the left is the lowest of the mirror image.
+        mirrored = jnp.stack([-sums[0], sums[1]])[:, ::-1]
+        right, left = _lowest_mean(jnp.stack([sums, mirrored], axis=1), doublings)
+        live, first = sums[1] > 0, lax.iota(jnp.int32, number.size) == 0
+        starts = live & (first | (jnp.roll(-left[::-1], 1) < right))
+        changed = jnp.any(live & ~starts)
+        return _Blocks(_take(number, blocks.owner), sums, starts, doublings, changed)
+
+    return lax.while_loop(lambda b: b.changed & (jnp.sum(b.starts) > few), pool_once, blocks)
+
+
+def _lowest_mean(sums: jax.Array, doublings: jax.Array) -> jax.Array:
+    """For each block, a low mean among the stretches that start there. Sums are never subtracted.
+
+    A stretch of twice the length is the whole first half, and the lowest found for the second.
+    """
+    n = sums.shape[-1]
+
+    def double(level: jax.Array, state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        def ahead(x: jax.Array) -> jax.Array:
+            return lax.dynamic_slice_in_dim(jnp.pad(x, ((0, 0), (0, 0), (0, n))), 1 << level, n, 2)
+
+        whole, lowest = state
+        longer = whole + ahead(lowest)
+        is_lower = ratio(*longer) < ratio(*lowest)
+        return whole + ahead(whole), jnp.where(is_lower[None], longer, lowest)
+
+    return ratio(*lax.fori_loop(0, doublings, double, (sums, sums))[1])
+
+
+def _numbers(starts: jax.Array) -> jax.Array:
+    return jnp.maximum(jnp.cumsum(starts, dtype=jnp.int32) - 1, 0)
+
+
+def _take(values: jax.Array, index: jax.Array) -> jax.Array:
+    return values.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+@jax.custom_jvp
+def _with_derivative(fit: jax.Array, run: jax.Array, y: jax.Array, w: jax.Array) -> jax.Array:
+    """`fit`, whose values are exactly in order, with the derivative of the runs' means."""
+    return fit
+
+
+@_with_derivative.defjvp
+def _means_jvp(
+    primals: tuple[jax.Array, ...], tangents: tuple[jax.Array, ...]
+) -> tuple[jax.Array, jax.Array]:
+    def means(y: jax.Array, w: jax.Array) -> jax.Array:
+        return _take(ratio(*sum_runs(jnp.stack([w * y, w]), primals[1])), primals[1])
+
+    return _with_derivative(*primals), jax.jvp(means, primals[2:], tangents[2:])[1]

@@ -1,7 +1,8 @@
-"""Safeguarded Newton for the logistic curve σ(a·s + b), with an implicit derivative.
+"""Safeguarded Newton for the logistic curve σ(a·f(s) + b), with an implicit derivative.
 
-The curve is held as a·(s - centre) + level and re-centred at every step on the mean that the
+The curve is held as a·(f - centre) + level and re-centred at every step on the mean that the
 Hessian weighs, which keeps float32 accurate at any scale or offset and beside an outlier.
+docs/solvers.md derives the step and the stopping rule.
 """
 
 import functools
@@ -11,84 +12,90 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import LOSS_SLACK, log1p, ratio
+from jaxcal._src.base.numerics import LOSS_SLACK, ratio
 from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
 from jaxcal._src.passes import reductions
-from jaxcal._src.passes.reductions import MAX, SUM
+from jaxcal._src.solvers.logistic_model import Expansion, Point, Problem, expand, inspect
+from jaxcal._src.solvers.newton_step import dot, minimise_above, minimise_holding
+
+__all__ = ["Line", "Problem", "solve_intercept", "solve_logistic"]
 
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
 _reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
 
 
-class Problem(NamedTuple):
-    """Minimise Σ weight·loss + penalty/2·((a - 1)² + b²), over vectors of finite values.
-
-    The weights sum to 1 at most.
-    """
-
-    scores: jax.Array
-    targets: jax.Array
-    weights: jax.Array
-    penalty: jax.Array
-
-
 class Line(NamedTuple):
-    """The solution."""
+    """The solution. `a` is a scalar, or a vector if the problem has `features`."""
 
     a: jax.Array
     b: jax.Array
     status: jax.Array
 
 
-class _Point(NamedTuple):
-    a: jax.Array
-    level: jax.Array
-    centre: jax.Array
-
-
 class _Search(NamedTuple):
-    best: _Point
+    best: Point
     loss: jax.Array
-    trial: _Point
+    trial: Point
     steps: jax.Array
     done: jax.Array
 
 
-def solve_logistic(problem: Problem, valid: jax.Array, max_iter: Any) -> Line:
+def solve_logistic(problem: Problem, valid: jax.Array, max_iter: jax.Array | float) -> Line:
     """Solves `problem`, at once if it is not `valid`."""
-    point, status = _solve(problem, valid, jnp.asarray(max_iter))
-    return Line(point.a, point.level - point.a * point.centre, status)
+    return _line(problem, *_solve(problem, valid, jnp.asarray(max_iter), False))
 
 
-@jax.custom_jvp
-def _solve(problem: Problem, valid: jax.Array, max_iter: jax.Array) -> tuple[_Point, jax.Array]:
-    span, separated, floor = _inspect(problem)
-    s, targets, weights, penalty = problem
+def solve_intercept(problem: Problem, valid: jax.Array, max_iter: jax.Array | float) -> Line:
+    """Solves `problem` for b alone, with a = 1: the scores are an offset."""
+    return _line(problem, *_solve(problem, valid, jnp.asarray(max_iter), True))
+
+
+def _line(problem: Problem, point: Point, status: jax.Array) -> Line:
+    return Line(point.a[0] if problem.features is None else point.a, point.intercept(), status)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _solve(
+    problem: Problem, valid: jax.Array, max_iter: jax.Array, offset: bool
+) -> tuple[Point, jax.Array]:
+    s, targets, weights = problem[:3]
+    low, high, separated, one_class, floor = inspect(problem)
+    ends = problem.table(jnp.stack([low, high]))
     # Unpenalised, separated classes have no optimum: stop near the infimum of the loss.
-    enough = jnp.where(separated & (penalty == 0), floor + LOSS_SLACK, -jnp.inf)
-    rate = jnp.clip(jnp.sum(weights * targets), 1e-4, 1 - 1e-4)
-    flat = _Point(jnp.zeros_like(rate), jax.scipy.special.logit(rate), jnp.sum(weights * s))
-    search = _Search(flat, jnp.full_like(rate, jnp.inf), flat, jnp.int32(0), ~valid)
-    search = varying_like(search, rate + span + penalty)
+    unbounded = one_class & (problem.pull_on_b == 0) if offset else problem.penalty == 0
+    enough = jnp.where(separated & unbounded, floor + LOSS_SLACK, -jnp.inf)
 
-    few = reductions.subsample(problem[:3], s.shape) if s.size >= _SUBSAMPLE_FROM_ROWS else None
-    if few is not None:
-        smaller = Problem(few[0], few[1], ratio(few[2], jnp.sum(few[2])), penalty)
-        rough = _newton(smaller, search, _SUBSAMPLE_STEPS, span, -jnp.inf, 1e-2)
+    mean = jnp.sum(weights * targets)
+    level = jax.scipy.special.logit(jnp.clip(mean, 1e-4, 1 - 1e-4))
+    centre = problem.table(jnp.clip(jnp.sum(weights * s), low, high)[None])[:, 0]
+    start = Point(jnp.maximum(problem.bounds(centre), 0), level, centre)
+    if offset:
+        start = Point(jnp.ones_like(centre), jnp.zeros_like(level), jnp.zeros_like(centre))
+    search = _Search(start, jnp.full_like(level, jnp.inf), start, jnp.int32(0), ~valid)
+    search = varying_like(search, level + centre[0] + problem.cost(start))
+
+    large = isinstance(s.size, int) and s.size >= _SUBSAMPLE_FROM_ROWS and not offset
+    if large and (few := reductions.subsample(problem[:3], s.shape)) is not None:
+        share = ratio(few[2], jnp.sum(few[2]))
+        smaller = problem._replace(scores=few[0], targets=few[1], weights=share)
+        rough = _newton(smaller, search, _SUBSAMPLE_STEPS, ends, -jnp.inf, 1e-2, offset)
         # The flat curve stays the best so far, so a poor start is backtracked from.
-        entropy = jax.nn.softplus(flat.level) - flat.level * jnp.sum(weights * targets)
+        rise = dot(start.a, ends[:, 1] - ends[:, 0])
+        flat_loss = jax.nn.softplus(level) - level * mean + problem.cost(start) + rise + 1e-3
         search = search._replace(
-            trial=jax.tree.map(lambda x, y: jnp.where(rough.done, x, y), rough.best, flat),
-            loss=jnp.where(rough.done, entropy + _penalty(penalty, flat) + 1e-3, jnp.inf),
+            trial=_either(rough.done, rough.best, start),
+            loss=jnp.where(rough.done, flat_loss, jnp.inf),
         )
 
     # The last step is taken too, so the error is about the square of this.
     tolerance = 1e-7 if s.dtype == jnp.float64 else 1e-3
-    search = _newton(problem, search, max_iter, span, enough, tolerance)
+    search = _newton(problem, search, max_iter, ends, enough, tolerance, offset)
+    falls = jnp.all(search.best.a <= jnp.maximum(problem.bounds(centre), 0))
+    constant = jnp.all(ends[:, 0] == ends[:, 1]) & (not offset)
     status = jnp.select(
-        [~search.done, search.best.a <= 0, span == 0, separated],
+        [~search.done, falls, constant, one_class if offset else separated],
         [Status.MAX_ITER, Status.NOT_RISING, Status.NO_SIGNAL, Status.SEPARABLE],
         Status.OK,
     )
@@ -96,99 +103,85 @@ def _solve(problem: Problem, valid: jax.Array, max_iter: jax.Array) -> tuple[_Po
 
 
 @_solve.defjvp
-def _solve_jvp(primals: Any, tangents: Any) -> Any:
-    point, status = _solve(*primals)
+def _solve_jvp(offset: bool, primals: Any, tangents: Any) -> Any:
+    point, status = _solve(*primals, offset)
+
+    def step(problem: Problem) -> tuple[jax.Array, jax.Array]:
+        near, lower = expand(problem, point, reductions.reduce_plainly), problem.bounds(point.a)
+        move = jnp.where(point.a <= lower, lower - point.a, 0)
+        d_a = minimise_holding(near.slopes, (point.a <= lower) | offset, move)
+        return d_a, near.level_step(d_a)
+
     # At the optimum the Newton step is zero, and its derivative is that of the optimum.
-    _, (d_a, d_level) = jax.jvp(
-        lambda problem: _step(problem, point, reductions.reduce_plainly)[1:3],
-        primals[:1],
-        tangents[:1],
-    )
+    _, (d_a, d_level) = jax.jvp(step, primals[:1], tangents[:1])
     d_status: Any = jax.custom_derivatives.zero_from_primal(status)
-    return (point, status), (_Point(d_a, d_level, jnp.zeros_like(d_a)), d_status)
-
-
-def _inspect(problem: Problem) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The span of the scores, whether a threshold separates the classes, and the loss there."""
-
-    def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        return [jnp.where((w > 0) & has, x, -jnp.inf) for has in (t < 1, t > 0) for x in (s, -s)]
-
-    high_0, low_0, high_1, low_1 = reductions.reduce_last(terms, (MAX,) * 4, *problem[:3])
-    span = jnp.maximum(jnp.maximum(high_0, high_1) + jnp.maximum(low_0, low_1), 0)
-    rising, falling = high_0 <= -low_1, high_1 <= -low_0
-
-    def tied(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        w = jnp.where(s == jnp.where(rising, high_0, high_1), w, 0)
-        return [w * t, w * (1 - t)]
-
-    ones, zeros = reductions.reduce_last(tied, (SUM, SUM), *problem[:3])
-    entr = jax.scipy.special.entr
-    return span, rising | falling, entr(ones) + entr(zeros) - entr(ones + zeros)
+    return (point, status), (Point(d_a, d_level, jnp.zeros_like(d_a)), d_status)
 
 
 def _newton(
-    problem: Problem, search: _Search, max_iter: Any, span: jax.Array, enough: Any, tolerance: float
+    problem: Problem,
+    search: _Search,
+    max_iter: jax.Array | int,
+    ends: jax.Array,
+    enough: jax.Array | float,
+    tolerance: float,
+    offset: bool,
 ) -> _Search:
     def iterate(search: _Search) -> _Search:
         best, trial = search.best, search.trial
-        loss, d_a, d_level, shift = _step(problem, trial, _reduce_heavy_terms)
+        near = expand(problem, trial, _reduce_heavy_terms)
         # Near the optimum the loss is flat to within rounding, so a few ulps are forgiven.
-        accepted = loss <= search.loss * (1 + 16 * jnp.finfo(loss.dtype).eps)
-        d_a = jnp.where((span == 0) & (problem.penalty == 0), 0, d_a)
-        # Newton's decrement would stop too early beside an outlier; relative steps do not.
-        small = (jnp.abs(d_a) <= tolerance * jnp.maximum(jnp.abs(trial.a), ratio(0.1, span))) & (
-            jnp.abs(d_level + d_a * shift) <= tolerance * jnp.maximum(jnp.abs(trial.level), 1)
-        )
-        stepped = _Point(trial.a + d_a, trial.level + d_level, trial.centre)
-        stepped = _recentre(stepped, trial.centre + shift)
-        back = _recentre(best, trial.centre)
-        halved = _Point((back.a + trial.a) / 2, (back.level + trial.level) / 2, trial.centre)
-
-        def either(condition: jax.Array, first: _Point, second: _Point) -> _Point:
-            return _Point(*(jnp.where(condition, x, y) for x, y in zip(first, second, strict=True)))
-
+        accepted = near.loss <= search.loss * (1 + 16 * jnp.finfo(near.loss.dtype).eps)
+        stepped, d_a, d_level = _step(problem, trial, near, offset)
+        small = _is_small(trial, near, d_a, d_level, ends, tolerance)
+        back = best.recentred(trial.centre)
+        halved = Point((back.a + trial.a) / 2, (back.level + trial.level) / 2, trial.centre)
         return _Search(
-            either(small, stepped, either(accepted, trial, best)),
-            jnp.where(accepted, loss, search.loss),
-            either(accepted, stepped, halved),
+            _either(small, stepped, _either(accepted, trial, best)),
+            jnp.where(accepted, near.loss, search.loss),
+            _either(accepted, stepped, halved),
             search.steps + 1,
-            small | (loss <= enough),
+            small | (near.loss <= enough),
         )
 
     return lax.while_loop(lambda search: ~search.done & (search.steps < max_iter), iterate, search)
 
 
-def _step(problem: Problem, point: _Point, reduce: reductions.Reducer) -> tuple[jax.Array, ...]:
-    """The objective, Newton's changes to a and the level, and the move to the best centre."""
-
-    def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        x = s - point.centre
-        u = point.a * x + point.level
-        sign = jnp.where(u >= 0, 1, -1)
-        e = jnp.exp(-sign * u)
-        unlikely = e / (1 + e)
-        against = jnp.where(u >= 0, 1 - t, t)
-        residual, curvature = w * sign * (against - unlikely), w * unlikely * (1 - unlikely)
-        loss = w * (log1p(e) + against * sign * u)
-        return [loss, residual, residual * x, curvature, curvature * x, curvature * x * x]
-
-    loss, g0, g1, h0, h1, h2 = reduce(terms, (SUM,) * 6, *problem[:3])
-    penalty, b = problem.penalty, point.level - point.a * point.centre
-    # Eliminating the level leaves sums of positive terms, where a determinant would cancel.
-    mean = ratio(h1, h0)
-    spread = jnp.maximum(h2 - h1 * mean, jnp.finfo(h2.dtype).eps * h2)
-    stiffness = spread + penalty * (1 + (point.centre + mean) ** 2 * ratio(h0, h0 + penalty))
-    shift = ratio(h1 - penalty * point.centre, h0 + penalty)
-    slope = g1 - shift * g0 + penalty * (point.a - 1 - (point.centre + shift) * b)
-    d_a = -ratio(slope, stiffness)
-    d_level = -ratio(g0 + penalty * b, h0 + penalty) - shift * d_a
-    return loss + _penalty(penalty, point), d_a, d_level, shift
+def _step(
+    problem: Problem, point: Point, near: Expansion, offset: bool
+) -> tuple[Point, jax.Array, jax.Array]:
+    """The next point, and the changes to the slopes and to the level at the old centre."""
+    if offset:
+        # Far from every score the curvature vanishes, so b may only double.
+        reach = 4 + jnp.abs(point.level)
+        bounded = jnp.abs(near.pull) < reach * near.stiffness
+        d_a = jnp.zeros_like(point.a)
+        d_level = jnp.where(bounded, near.level_step(d_a), -jnp.sign(near.pull) * reach)
+        return point._replace(level=point.level + d_level), d_a, d_level
+    lower = problem.bounds(point.a)
+    d_a = minimise_above(near.slopes, lower - point.a)
+    d_level = near.level_step(d_a)
+    a = jnp.where(d_a <= lower - point.a, lower, point.a + d_a)
+    stepped = Point(a, point.level + d_level, point.centre)
+    return stepped.recentred(point.centre + near.shift), d_a, d_level
 
 
-def _penalty(strength: jax.Array, point: _Point) -> jax.Array:
-    return strength / 2 * ((point.a - 1) ** 2 + (point.level - point.a * point.centre) ** 2)
+def _is_small(
+    point: Point,
+    near: Expansion,
+    d_a: jax.Array,
+    d_level: jax.Array,
+    ends: jax.Array,
+    tolerance: float,
+) -> jax.Array:
+    """Whether a step hardly moves the log-odds, of a typical row and of the two outermost."""
+    size = jnp.maximum(jnp.abs(point.level), 1)
+    typical = (d_level + dot(d_a, near.shift)) ** 2 + dot(d_a, dot(near.covariance, d_a))
+    # An outlier can hold all the curvature, and hide from the typical row how far there is to go.
+    x = ends - (point.centre + near.shift)[:, None]
+    reach = jnp.maximum(dot(jnp.abs(point.a), jnp.abs(x)), 0.1)
+    return (typical <= (tolerance * size) ** 2) & jnp.all(jnp.abs(dot(d_a, x)) <= tolerance * reach)
 
 
-def _recentre(point: _Point, centre: jax.Array) -> _Point:
-    return _Point(point.a, point.level + point.a * (centre - point.centre), centre)
+def _either(condition: jax.Array, first: Point, second: Point) -> Point:
+    return Point(*(jnp.where(condition, x, y) for x, y in zip(first, second, strict=True)))
