@@ -66,3 +66,59 @@ def test_light_rows_beside_heavy_ones():
         at = np.resize(s, 3100)
         found = traced(y, logits=s, sample_weight=w)(logits=at)
         np.testing.assert_allclose(found, expected(y, s, at, w), atol=1e-4)
+
+
+def centred(y, x, at, w):
+    x, y, w = (a[w > 0].astype(np.float64) for a in (x, y, w))
+    levels, run = np.unique(expected(y, x, x, w).round(9), return_inverse=True)
+    return np.interp(at, np.bincount(run, w * x) / np.bincount(run, w), levels)
+
+
+fit_centred = jax.jit(jaxcal.Calibrator.method_named("centered_isotonic").fit)
+Y, S = oracles.binary()
+ONES = np.ones(400, np.float32)
+
+
+@pytest.mark.parametrize(
+    "s",
+    [S, S * 1e8, S * 1e-8, S + 1000, -S, np.round(S), np.where(np.arange(400) < 2, -1e8, S)],
+)
+def test_centred_knots(s):
+    for y, w in [(Y, ONES), (Y, np.arange(400) % 4 * ONES), (Y * (S > 6), ONES), (S > 0, ONES)]:
+        curve = fit_centred(y.astype(int), logits=s, sample_weight=w.astype(np.float32))
+        found = np.interp(s, curve.thresholds, curve.values)
+        np.testing.assert_allclose(curve(logits=s), found, atol=1e-6)
+        # Float32 holds a knot near 1000 to 6e-5, and the steepest rise is over 0.01.
+        np.testing.assert_allclose(found, centred(y, s, s, w), atol=6e-3 if s[0] > 900 else 1e-5)
+
+
+def test_a_centred_curve_ties_no_scores_between_its_ends():
+    curve = fit_centred(Y, logits=S, sample_weight=ONES)
+    inside = np.linspace(curve.thresholds[0], curve.thresholds[-1], 400, dtype=np.float32)
+    assert (np.diff(curve(logits=inside)) > 0).all()
+
+
+def test_an_infinite_logit_does_not_move_a_centre():
+    s = np.where(np.argmax(S) == np.arange(400), np.inf, S)
+    found, plain = (fit_centred(Y, logits=s, sample_weight=w) for w in (ONES, ONES * (s < np.inf)))
+    np.testing.assert_allclose(found(logits=S), plain(logits=S), atol=1e-6)
+
+
+def test_centred_agrees_with_cir_model():
+    peer = pytest.importorskip("cir_model").CenteredIsotonicRegression
+    wide = S.astype(np.float64)
+    theirs = peer(non_centered_points=[]).fit(wide, Y).predict(wide)
+    ours = fit_centred(Y, logits=S, sample_weight=ONES)(logits=S)
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_gradient_of_a_centred_curve():
+    def at(s, w):
+        return fit_centred(Y, logits=s, sample_weight=w)(logits=np.float32(0.7))
+
+    d_s, d_w = np.random.default_rng(0).normal(size=(2, 400))
+    w = np.random.default_rng(1).uniform(1, 2, 400).astype(np.float32)
+    by_s, by_w = jax.jit(jax.grad(at, (0, 1)))(S, w)
+    ends = [centred(Y, S + h * d_s, 0.7, w + h * d_w) for h in (1e-5, -1e-5)]
+    assert by_s @ d_s + by_w @ d_w == pytest.approx((ends[0] - ends[1]) / 2e-5, rel=1e-2)

@@ -2,10 +2,12 @@
 
 from jaxcal._src.calibrators.affine import Affine, fit_matrix_scaling, fit_vector_scaling
 from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.calibrators.beta import Beta, fit_beta
 from jaxcal._src.calibrators.heads import apply_head, fit_heads
 from jaxcal._src.calibrators.isotonic import Isotonic, fit_isotonic
 from jaxcal._src.calibrators.methods import Method, reserve_names
 from jaxcal._src.calibrators.platt import Platt, fit_platt
+from jaxcal._src.calibrators.spline import Spline, fit_spline
 from jaxcal._src.calibrators.storage import load_calibration, save_calibration
 from jaxcal._src.calibrators.temperature import (
     Temperature,
@@ -17,18 +19,22 @@ from jaxcal._src.calibrators.top_label import top_label
 
 __all__ = [
     "Affine",
+    "Beta",
     "Calibrator",
     "Isotonic",
     "Method",
     "Platt",
+    "Spline",
     "Temperature",
     "apply_head",
     "apply_temperature_scaling",
     "find_optimal_temperature",
+    "fit_beta",
     "fit_heads",
     "fit_isotonic",
     "fit_matrix_scaling",
     "fit_platt",
+    "fit_spline",
     "fit_temperature",
     "fit_vector_scaling",
     "load_calibration",

@@ -1,6 +1,5 @@
 """One Platt curve for each named output of a model."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.base.sharding import compiled
-from jaxcal._src.calibrators import platt
+from jaxcal._src.calibrators import curves
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
 from jaxcal._src.inputs import arguments
@@ -94,7 +93,8 @@ def _pad_and_solve(
             lambda x: jnp.pad(x, (0, longest - len(x))) if jnp.ndim(x) else x, problem
         )
 
-    members = [(padded(platt.pose(head, smoothing, l2)), head.total, head.valid) for head in heads]
+    members = [(padded(curves.pose(head, l2, smoothing)), head.total, head.valid) for head in heads]
     batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
-    curves = jax.vmap(functools.partial(platt.solve, max_iter=max_iter, eps=PLATT_EPS))(*batch)
-    return [calls.conclude(calls.member(curves, i), head) for i, head in enumerate(heads)]
+    a, b, status = jax.vmap(curves.solve, (0, 0, None))(batch[0], batch[2], max_iter)
+    fits = Platt(a, b, jnp.round(batch[1]).astype(jnp.int32), status)
+    return [calls.conclude(calls.member(fits, i), head) for i, head in enumerate(heads)]

@@ -1,29 +1,30 @@
 """Isotonic regression."""
 
-from typing import Any, Self
+import functools
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.typing import ArrayLike
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
 from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import entries
+from jaxcal._src.calibrators import entries, fine_scores
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.entries import Entry
+from jaxcal._src.calibrators.fine_scores import DEEP, LARGEST, Fine, scores_of
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import EPS, Predictions, read_predictions, require_binary
+from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
-from jaxcal._src.solvers.isotonic import solve_isotonic
-
-_LARGEST = 1e37  # Infinite logits are placed here, so that they can be interpolated to.
+from jaxcal._src.solvers.isotonic import pool, sum_runs
 
 
 class Isotonic(Calibrator):
@@ -33,24 +34,29 @@ class Isotonic(Calibrator):
         thresholds: The knots' scores, never falling. A fit gives one for each row, so that
             shapes are static; saving keeps only the corners.
         values: The calibrated probability at each knot.
-        residuals: What rounding to float32 took from float64 thresholds, or None.
+        residuals: What keeps float64 thresholds apart that are equal in float32, or None.
         status: `NO_SIGNAL` if the curve is flat, `SEPARABLE` if it is only 0 and 1.
         on_logits: Whether the thresholds are logits. Input of the other kind is converted.
         eps: The floor of a probability, if it is converted to a logit.
+
+    Example:
+        >>> print(f"{jaxcal.Isotonic([0.2, 0.8], [0.1, 0.5])(0.5):.2f}")
+        0.30
     """
 
     binary_only = True
 
-    thresholds: Any
-    values: Any
-    residuals: Any = None
-    status: Any = 0
+    thresholds: ArrayLike
+    values: ArrayLike
+    residuals: ArrayLike | None = None
+    status: ArrayLike = 0
     on_logits: bool = static(default=False)
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:
         x, y = np.asarray(self.thresholds, np.float64), np.asarray(self.values, np.float64)
-        x = x if self.residuals is None else x + np.asarray(self.residuals)
+        if self.residuals is not None:
+            x = fine_scores.join(x, np.asarray(self.residuals, np.float64), self.on_logits)
         corner = np.append(True, y[1:] != y[:-1]) | np.append(y[:-1] != y[1:], True)
         x, y = x[corner], y[corner]
         distinct = np.append(True, (x[1:] != x[:-1]) | (y[1:] != y[:-1]))
@@ -69,32 +75,48 @@ class Isotonic(Calibrator):
             raise ValueError(f'there are {len(x)} "thresholds" and {len(y)} "values"')
         if (np.diff(x) < 0).any() or (np.diff(y) < 0).any() or y[0] < 0 or y[-1] > 1:
             raise ValueError('"thresholds" must rise, and "values" must rise within [0, 1]')
-        knots, eps = read_predictions(None, x), entries.read_eps(entry)
+        knots, eps = fine_scores.split(x, kind == "logits"), entries.read_eps(entry)
         status = np.int32(Status.OK if y[0] < y[-1] else Status.NO_SIGNAL)
-        return cls(knots.values, y, knots.residual, status, kind == "logits", eps)
+        return cls(knots[0], y, knots[1], status, kind == "logits", eps)
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
-        x, residual = scores_of(predictions, self.on_logits)
-        knots, values = jnp.asarray(self.thresholds), jnp.asarray(self.values, x.dtype)
-        fine = jnp.zeros_like(knots) if self.residuals is None else jnp.asarray(self.residuals)
-        # A residual on one side only would move a score off the knot that it was fitted at.
-        exact = residual is not None and self.residuals is not None
+        x, knots = self._comparable(predictions)
+        values, count = jnp.asarray(self.values, x.rounded.dtype), len(knots.rounded)
 
-        def past(knot: jax.Array) -> jax.Array:
-            return x - knots[knot] + (residual - fine[knot] if exact else 0)  # type: ignore[operator]
-
-        def bisect(_: Any, bounds: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        def bisect(_: jax.Array, bounds: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             middle = (bounds[0] + bounds[1]) // 2
-            beyond = past(middle) >= 0
+            beyond = x.reaches(knots.pick(middle))
             return jnp.where(beyond, middle, bounds[0]), jnp.where(beyond, bounds[1], middle)
 
-        bounds = jnp.zeros_like(x, jnp.int32), jnp.full_like(x, len(knots), jnp.int32)
-        left, _ = lax.fori_loop(0, len(knots).bit_length(), bisect, varying_like(bounds, knots[0]))
-        right = jnp.minimum(left + 1, len(knots) - 1)
-        share = jnp.clip(ratio(past(left), past(left) - past(right)), 0, 1).astype(x.dtype)
+        bounds = jnp.zeros_like(x.rounded, jnp.int32), jnp.full_like(x.rounded, count, jnp.int32)
+        bounds = varying_like(bounds, knots.rounded[0])
+        left, _ = lax.fori_loop(0, count.bit_length(), bisect, bounds)
+        right = jnp.minimum(left + 1, count - 1)
+        low, high = knots.pick(left), knots.pick(right)
+        past, width = x.minus(low), high.minus(low)
+        if not self.on_logits:
+            deep = high.rounded < DEEP
+            past = jnp.where(deep, x.over(high) - low.over(high), past)
+            width = jnp.where(deep, 1 - low.over(high), width)
+        share = jnp.clip(ratio(past, width), 0, 1)
         q = jnp.minimum(values[left] + share * (values[right] - values[left]), values[right])
         q = q if predictions.is_binary else jnp.stack([1 - q, q], axis=-1)
         return Predictions(q, None, False, predictions.is_binary, self.eps)
+
+    def _comparable(self, predictions: Predictions) -> tuple[Fine, Fine]:
+        """The scores of `predictions` and the knots, to the precision that both have."""
+        x, rest = scores_of(predictions, self.on_logits)
+        exact = rest is not None and self.residuals is not None
+        if rest is None and predictions.is_logits and not self.on_logits:
+            rest = fine_scores.from_log(jax.nn.log_sigmoid(scores_of(predictions, True)[0])).rest
+
+        def held(rounded: ArrayLike, rest: ArrayLike | None) -> Fine:
+            rounded = jnp.asarray(rounded, x.dtype)
+            rest = jnp.zeros_like(rounded) if rest is None else jnp.asarray(rest, x.dtype)
+            # A residual on one side only would move a score off the knot that it was fitted at.
+            return Fine(rounded, rest if exact else jnp.where(rounded == 0, rest, 0))
+
+        return held(x, rest), held(self.thresholds, self.residuals)
 
 
 def fit_isotonic(
@@ -103,32 +125,57 @@ def fit_isotonic(
     *,
     logits: Data = None,
     sample_weight: Data = None,
+    centered: bool = False,
     eps: float = EPS,
 ) -> Isotonic:
-    """Fits the rising curve of least squared error to a binary model (Zadrozny and Elkan, 2002).
+    """Fits the rising curve of least squared error to a binary model.
 
-    Equal scores share one value. The curve can be exactly 0 or 1.
+    It minimises Σ w·(q - y)² over all values q that never fall as the score rises. Equal scores
+    share one value. The curve is a staircase, and can be exactly 0 or 1.
+
+    Args:
+        y_true: Labels, 0 or 1.
+        y_pred: The chance of class 1, or two columns.
+        logits: Logits instead.
+        sample_weight: Weights or a boolean mask.
+        centered: Make each flat run one knot, at the weighted mean of its scores. The curve then
+            ties no scores between its first knot and its last. It is static under `jit`.
+        eps: The floor of a probability, if the curve must convert it to a logit.
+
+    Returns:
+        An `Isotonic`.
+
+    References:
+        Zadrozny and Elkan, "Transforming classifier scores into accurate multiclass probability
+        estimates", KDD 2002. Oron and Flournoy, "Centered isotonic regression", 2017.
 
     Example:
-        >>> curve = jaxcal.fit_isotonic([1, 1, 0, 0, 1], logits=[1, 1, 1, 2, 3])
-        >>> print(curve(logits=[0, 2, 2.5, 9]))
+        >>> y, s = [1, 1, 0, 0, 1], [1, 1, 1, 2, 3]
+        >>> print(jaxcal.fit_isotonic(y, logits=s)(logits=[0, 2, 2.5, 9]))
         [0.5  0.5  0.75 1.  ]
+        >>> print(jaxcal.fit_isotonic(y, logits=s, centered=True)(logits=[1.25, 2.125, 3]))
+        [0.5  0.75 1.  ]
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
     require_binary(inputs.predictions, "fit_isotonic")
-    return calls.run(_fit, inputs)
+    return calls.run(_fit, inputs, centered=bool(centered))
 
 
-def _fit(samples: Samples) -> Isotonic:
+def _fit(samples: Samples, *, centered: bool) -> Isotonic:
     on_logits = samples.raw.is_logits
     columns = (*scores_of(samples.predictions, on_logits), samples.outcomes(), samples.weights)
     ranked = rank(*jax.tree.map(jnp.ravel, columns))
-    values = solve_isotonic(ranked)
+    values, run = pool(ranked)
     live = ranked.weights > 0
     last = jnp.sum(live) - 1
     thresholds, residuals = jax.tree.map(
         lambda x: jnp.where(live, x, x[last]), (ranked.scores, ranked.residuals)
     )
+    if centered:
+        scores = Fine(thresholds, jnp.zeros_like(thresholds) if residuals is None else residuals)
+        has_deep = residuals is not None and not on_logits
+        thresholds, rest = _centres(scores, ranked.weights, run, has_deep)
+        residuals = None if residuals is None else rest
     status = jnp.select(
         [values[0] == values[-1], jnp.all((values == 0) | (values == 1))],
         [Status.NO_SIGNAL, Status.SEPARABLE],
@@ -137,11 +184,29 @@ def _fit(samples: Samples) -> Isotonic:
     return Isotonic(thresholds, values, residuals, status, on_logits, samples.raw.eps)
 
 
-def scores_of(predictions: Predictions, on_logits: bool) -> tuple[jax.Array, jax.Array | None]:
-    """Class 1's finite logits or its probabilities, with their residuals if there are any."""
-    binary = predictions.positive_class()
-    scores = jnp.clip(binary.logits(), -_LARGEST, _LARGEST) if on_logits else binary.probabilities()
-    return scores, binary.residual if on_logits == binary.is_logits else None
+def _centres(scores: Fine, weights: jax.Array, run: jax.Array, has_deep: bool) -> Fine:
+    """For each row, the weighted mean of the finite scores in its run."""
+    index = lax.iota(jnp.int32, run.size)
+    first = scores.pick(jnp.full_like(run, run.size).at[run].min(index)[run])
+    last = scores.pick(jnp.zeros_like(run).at[run].max(index)[run])
+    weights = jnp.where(jnp.abs(scores.rounded) < LARGEST, weights, 0)
+    share = ratio(weights, sum_runs(weights[None], run)[0, run])
+
+    def mean(x: jax.Array) -> jax.Array:
+        return sum_runs((share * x)[None], run)[0, run]
+
+    # Measured from the run's point nearest 0, the scores keep their digits beside an outlier.
+    zero = Fine(*jnp.zeros((2, run.size), weights.dtype))
+    base = zero.unless(first.rounded >= 0, first).unless(last.rounded <= 0, last)
+    centre = base.plus(mean(scores.minus(base)))
+    if has_deep:
+        fraction = jnp.maximum(mean(scores.over(last)), DEEP)
+        deep = fine_scores.from_log(last.log() + jnp.log(fraction))
+        centre = centre.unless(last.rounded < DEEP, deep)
+    return centre.unless(~centre.reaches(first), first).unless(~last.reaches(centre), last)
 
 
 Isotonic.register("isotonic", fit_isotonic, complexity=100)
+Isotonic.register(
+    "centered_isotonic", functools.partial(fit_isotonic, centered=True), complexity=50
+)

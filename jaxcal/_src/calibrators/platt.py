@@ -1,29 +1,24 @@
 """Platt scaling."""
 
-import math
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import entries
+from jaxcal._src.calibrators import curves, entries
 from jaxcal._src.calibrators.base import Calibrator, as_logits
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions, require_binary
+from jaxcal._src.inputs.predictions import Predictions, require_binary
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
-from jaxcal._src.solvers.logistic import Problem, solve_logistic
 
 PLATT_EPS = 1e-6
-_MASK_RATIO = 1e4  # A mask dwarfs the other scores; scores that are all huge are not masks.
-_CERTAIN = 1e18  # Log-odds beyond this are always masks: they would overflow when squared.
 
 
 class Platt(Calibrator):
@@ -60,7 +55,7 @@ class Platt(Calibrator):
         return f"a = {float(self.a):.5g}, b = {float(self.b):.5g}"
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
-        s = jnp.clip(_log_odds(predictions), -1e30, 1e30)
+        s = curves.log_odds(predictions)
         a, b = jnp.asarray(self.a, s.dtype), jnp.asarray(self.b, s.dtype)
         return as_logits(a * s + b, predictions)
 
@@ -100,43 +95,9 @@ def fit_platt(
 
 
 @calls.uses_eps
-def _fit(samples: Samples, smoothing: Any, l2: Any, max_iter: Any) -> Platt:
-    problem = pose(samples, smoothing, l2)
-    return solve(problem, samples.total, samples.valid, max_iter, samples.raw.eps)
-
-
-def pose(samples: Samples, smoothing: Any, l2: Any) -> Problem:
-    """The logistic problem of a Platt fit."""
-    s, y, w = _log_odds(samples.predictions).ravel(), samples.outcomes().ravel(), samples.weights
-    ones = jnp.sum(w.ravel() * y)
-    smoothed = y * (ones + 1) / (ones + 2) + (1 - y) / (samples.total - ones + 2)
-    # A row whose wrong class is masked has no loss at any positive slope.
-    ordinary = jnp.where(jnp.abs(s) < MASK_DEPTH, samples.share.ravel(), 0)
-    typical = ratio(jnp.sum(jnp.where(ordinary > 0, ordinary * jnp.abs(s), 0)), jnp.sum(ordinary))
-    depth = jnp.where(typical > 0, jnp.maximum(MASK_DEPTH, _MASK_RATIO * typical), _CERTAIN)
-    idle = (jnp.abs(s) >= depth) & (y == (s > 0))
-    return Problem(
-        jnp.where(idle, 0, s),
-        jnp.where(smoothing, smoothed, y),
-        jnp.where(idle, 0, samples.share.ravel()),
-        ratio(jnp.asarray(l2, s.dtype), samples.total),
-    )
-
-
-def solve(problem: Problem, total: jax.Array, valid: jax.Array, max_iter: Any, eps: float) -> Platt:
-    """The curve that solves `problem`, whose weights stood for `total` rows."""
-    valid &= arguments.in_range(problem.penalty, allow_zero=True)
-    line = solve_logistic(problem, valid, max_iter)
-    items = jnp.round(total).astype(jnp.int32)
-    return calls.void_unless(valid, Platt(line.a, line.b, items, line.status, eps))
-
-
-def _log_odds(predictions: Predictions) -> jax.Array:
-    s = predictions.positive_class().logits()
-    if predictions.is_logits:
-        return s
-    limit = math.log1p(-predictions.eps) - math.log(predictions.eps)
-    return jnp.clip(s, -limit, limit)
+def _fit(samples: Samples, smoothing: jax.Array, l2: jax.Array, max_iter: jax.Array) -> Platt:
+    a, b, status = curves.solve(curves.pose(samples, l2, smoothing), samples.valid, max_iter)
+    return Platt(a, b, jnp.round(samples.total).astype(jnp.int32), status, samples.raw.eps)
 
 
 Platt.register("platt", fit_platt, complexity=2)

@@ -92,8 +92,9 @@ def _solve(
     # The last step is taken too, so the error is about the square of this.
     tolerance = 1e-7 if s.dtype == jnp.float64 else 1e-3
     search = _newton(problem, search, max_iter, ends, enough, tolerance, offset)
-    falls = jnp.all(search.best.a <= jnp.maximum(problem.bounds(centre), 0))
-    constant = jnp.all(ends[:, 0] == ends[:, 1]) & (not offset)
+    varies = (ends[:, 0] < ends[:, 1]) | offset
+    constant, rises = ~jnp.any(varies), search.best.a > jnp.maximum(problem.bounds(centre), 0)
+    falls = ~jnp.any(rises & (varies | constant))
     status = jnp.select(
         [~search.done, falls, constant, one_class if offset else separated],
         [Status.MAX_ITER, Status.NOT_RISING, Status.NO_SIGNAL, Status.SEPARABLE],

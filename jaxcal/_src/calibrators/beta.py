@@ -1,0 +1,121 @@
+"""Beta calibration."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcal._src.base.numerics import log1p
+from jaxcal._src.base.record import static
+from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators import curves, entries
+from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.calibrators.entries import Entry
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+
+
+class Beta(Calibrator):
+    """The binary calibrator σ(a·log p - b·log(1 - p) + c), which is the identity at (1, 1, 0).
+
+    Attributes:
+        a: The slope in log-odds near p = 0.
+        b: The slope in log-odds near p = 1.
+        c: The intercept.
+        status: How the fit ended.
+        eps: Probabilities are clipped to [eps, 1 - eps]. Logits are never clipped.
+
+    Example:
+        >>> print(f"{jaxcal.Beta(2.0, 1.0, 0.0)(0.5):.3f}")
+        0.333
+    """
+
+    binary_only = True
+
+    a: jax.typing.ArrayLike
+    b: jax.typing.ArrayLike
+    c: jax.typing.ArrayLike
+    status: jax.typing.ArrayLike = 0
+    eps: float = static(default=EPS)
+
+    def to_entry(self) -> Entry:
+        return {"method": "beta"} | entries.plain(self, "a", "b", "c", "eps")
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        a, b, c = (entries.read(entry, key) for key in "abc")
+        status = Status.OK if min(a, b) >= 0 and a + b > 0 else Status.NOT_RISING
+        return cls(a, b, c, np.int32(status), entries.read_eps(entry))
+
+    def summary(self) -> str:
+        return ", ".join(f"{key} = {x:.5g}" for key, x in entries.plain(self, *"abc").items())
+
+    def _calibrate(self, predictions: Predictions) -> Predictions:
+        low, high = _features(curves.log_odds(predictions))
+        a, b, c = (jnp.asarray(x, low.dtype) for x in (self.a, self.b, self.c))
+        return as_logits(a * low + b * high + c, predictions)
+
+
+def fit_beta(
+    y_true: Data,
+    y_pred: Data = None,
+    *,
+    logits: Data = None,
+    sample_weight: Data = None,
+    l2: float = 1e-3,
+    max_iter: int = 100,
+    eps: float = EPS,
+) -> Beta:
+    """Fits a smooth rising curve whose two tails have their own slopes, to a binary model.
+
+    The curve is σ(a·log p - b·log(1 - p) + c). The fit minimises the summed log loss plus
+    l2/2·((a - 1)² + (b - 1)² + c²) over a, b ≥ 0, so the curve never reverses a ranking.
+
+    Args:
+        y_true: Labels, 0 or 1.
+        y_pred: The chance of class 1, or two columns.
+        logits: Logits instead.
+        sample_weight: Weights or a boolean mask.
+        l2: The pull toward the identity, which keeps separable data finite.
+        max_iter: The most passes over the data.
+        eps: Probabilities are clipped to [eps, 1 - eps].
+
+    Returns:
+        A `Beta`. If no rising curve beats the base rate, a = b = 0 and the status is `NOT_RISING`.
+
+    References:
+        Kull, Silva Filho and Flach, "Beta calibration", AISTATS 2017.
+
+    Example:
+        >>> curve = jaxcal.fit_beta([0, 0, 1, 0, 1, 1], logits=[-2, -1, -0.5, 0.5, 1, 2], l2=0)
+        >>> print(f"{curve.a:.2f} {curve.b:.2f} {curve(logits=2.0):.3f}")
+        1.35 1.35 0.937
+    """
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
+    require_binary(inputs.predictions, "fit_beta")
+    options = arguments.number(l2, "l2", allow_zero=True), arguments.number(max_iter, "max_iter")
+    return calls.run(_fit, inputs, *options)
+
+
+@calls.uses_eps
+def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array) -> Beta:
+    problem = curves.pose(samples, l2)._replace(
+        features=jax.tree_util.Partial(_features), lower=0.0
+    )
+    (a, b), c, status = curves.solve(problem, samples.valid, max_iter)
+    return Beta(a, b, c, status, samples.raw.eps)
+
+
+def _features(s: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """log p and -log(1 - p), from log-odds."""
+    below, above = jnp.where(s < 0, s, 0), jnp.where(s < 0, 0, s)
+    bend = log1p(jnp.exp(below - above))
+    return below - bend, above + bend
+
+
+Beta.register("beta", fit_beta, complexity=3)

@@ -1,0 +1,185 @@
+"""A monotone linear spline in log-odds."""
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.record import static
+from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators import curves, entries
+from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.calibrators.entries import Entry
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.ranking import rank
+from jaxcal._src.solvers.logistic import Problem
+
+_MOST_KNOTS = 100
+_LEAST_RISE = 0.01  # In log-odds. It keeps scores apart where the data would have the curve flat.
+
+
+class Spline(Calibrator):
+    """A binary calibrator whose log-odds are piecewise linear in the model's log-odds s.
+
+    It is σ(intercept + the integral of the slope from 0 to s). The first and the last slope
+    continue beyond the ends.
+
+    Attributes:
+        knots: Log-odds, never falling.
+        slopes: One between each two knots.
+        intercept: The calibrated log-odds at s = 0.
+        status: How the fit ended.
+        eps: Probabilities are clipped to [eps, 1 - eps]. Logits are never clipped.
+
+    Example:
+        >>> curve = jaxcal.Spline(knots=[-1.0, 0.0, 1.0], slopes=[1.0, 0.5], intercept=0.0)
+        >>> print(f"{curve(logits=-2.0):.3f} {curve(logits=4.0):.3f}")
+        0.119 0.881
+    """
+
+    binary_only = True
+
+    knots: jax.typing.ArrayLike
+    slopes: jax.typing.ArrayLike
+    intercept: jax.typing.ArrayLike
+    status: jax.typing.ArrayLike = 0
+    eps: float = static(default=EPS)
+
+    def to_entry(self) -> Entry:
+        return {"method": "spline"} | entries.plain(self, "knots", "slopes", "intercept", "eps")
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> Self:
+        knots, slopes = entries.read(entry, "knots", 1), entries.read(entry, "slopes", 1)
+        if len(knots) != len(slopes) + 1 or not len(slopes):
+            raise ValueError(f'there are {len(knots)} "knots" and {len(slopes)} "slopes"')
+        if (np.diff(knots) < 0).any():
+            raise ValueError('"knots" must rise')
+        status = np.int32(Status.OK if (slopes > 0).all() else Status.NOT_RISING)
+        return cls(knots, slopes, entries.read(entry, "intercept"), status, entries.read_eps(entry))
+
+    def summary(self) -> str:
+        slopes = np.asarray(self.slopes)
+        return f"{len(slopes) + 1} knots, slopes from {slopes.min():.3g} to {slopes.max():.3g}"
+
+    def _calibrate(self, predictions: Predictions) -> Predictions:
+        s = curves.log_odds(predictions)
+        knots, slopes, intercept = (
+            jnp.asarray(x, s.dtype) for x in (self.knots, self.slopes, self.intercept)
+        )
+        rises = jnp.expand_dims(slopes, range(1, s.ndim + 1)) * _features(knots, s)
+        return as_logits(intercept + jnp.sum(rises, axis=0), predictions)
+
+
+def fit_spline(
+    y_true: Data,
+    y_pred: Data = None,
+    *,
+    logits: Data = None,
+    sample_weight: Data = None,
+    knots: int = 10,
+    smoothness: float = 0.1,
+    l2: float = 1e-3,
+    max_iter: int = 100,
+    eps: float = EPS,
+) -> Spline:
+    """Fits a strictly rising curve of any shape to a binary model, so that it keeps the ranking.
+
+    The calibrated log-odds are piecewise linear in the model's, with knots at evenly spaced
+    quantiles, from the least score to the greatest. With m slopes a, and r the distance from the
+    first decile of the log-odds to the last, the fit minimises the summed log loss plus
+
+        smoothness/2·m·r²·Σ(aⱼ₊₁ - aⱼ)² + l2/2·(Σ(aⱼ - 1)² + intercept²).
+
+    On little data the first penalty makes it Platt's curve.
+
+    Args:
+        y_true: Labels, 0 or 1.
+        y_pred: The chance of class 1, or two columns.
+        logits: Logits instead.
+        sample_weight: Weights or a boolean mask.
+        knots: How many, from 2 to 100. It is static under `jit`.
+        smoothness: The pull of neighbouring slopes toward each other.
+        l2: The pull toward the identity, which keeps separable data finite.
+        max_iter: The most passes over the data.
+        eps: Probabilities are clipped to [eps, 1 - eps].
+
+    Returns:
+        A `Spline`. If the data rise nowhere it is flat, and the status is `NOT_RISING`.
+
+    References:
+        Eilers and Marx, "Flexible smoothing with B-splines and penalties", 1996.
+
+    Example:
+        >>> y, s = [0, 0, 1, 0, 1, 1], [-2, -1, -0.5, 0.5, 1, 2]
+        >>> curve = jaxcal.fit_spline(y, logits=s, knots=3)
+        >>> print(curve.knots, f"{curve(logits=2.0):.2f}")
+        [-2.  -0.5  2. ] 0.93
+    """
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
+    require_binary(inputs.predictions, "fit_spline")
+    return calls.run(
+        _fit,
+        inputs,
+        arguments.number(smoothness, "smoothness", allow_zero=True),
+        arguments.number(l2, "l2", allow_zero=True),
+        arguments.number(max_iter, "max_iter"),
+        count=arguments.count(knots, "knots", 2, _MOST_KNOTS),
+    )
+
+
+@calls.uses_eps
+def _fit(
+    samples: Samples, smoothness: jax.Array, l2: jax.Array, max_iter: jax.Array, *, count: int
+) -> Spline:
+    line = curves.pose(samples, l2)
+    found = _quantiles(line, np.append([0.1, 0.9], np.linspace(0, 1, count)))
+    knots = found[2:]
+    reach = jnp.where(found[1] > found[0], found[1] - found[0], knots[-1] - knots[0])
+    stiffness = jnp.asarray(smoothness, reach.dtype) * (count - 1) * reach**2
+    problem = line._replace(
+        features=jax.tree_util.Partial(_features, knots),
+        lower=_LEAST_RISE / jnp.maximum(jnp.diff(knots), jnp.maximum(reach, 1)),
+        bend=ratio(stiffness, samples.total),
+    )
+    slopes, intercept, status = curves.solve(problem, samples.valid, max_iter)
+    flat = status == Status.NOT_RISING
+    level = jax.scipy.special.logit(jnp.clip(samples.mean(samples.outcomes()), 1e-6, 1 - 1e-6))
+    return Spline(
+        knots,
+        jnp.where(flat, 0, slopes),
+        jnp.where(flat, level, intercept),
+        status,
+        samples.raw.eps,
+    )
+
+
+def _quantiles(problem: Problem, shares: np.ndarray) -> jax.Array:
+    """The least scores at which the weight so far reaches each share."""
+    ranked = rank(problem.scores, None, problem.targets, problem.weights)
+    so_far, last = jnp.cumsum(ranked.weights), jnp.sum(ranked.weights > 0) - 1
+    # A share that is reached exactly must not be missed through rounding.
+    wanted = jnp.asarray(shares * (1 - 1e-6), so_far.dtype) * so_far[-1]
+    rows = jnp.where(shares < 1, jnp.minimum(jnp.searchsorted(so_far, wanted), last), last)
+    return jnp.where(last >= 0, ranked.scores[rows], 0)
+
+
+def _features(knots: jax.Array, s: jax.Array) -> jax.Array:
+    """How much of the way from 0 to `s` lies in each segment, along a new first axis."""
+    edges = knots.at[0].set(-jnp.inf).at[-1].set(jnp.inf)
+    edges = jnp.expand_dims(edges, range(1, s.ndim + 1))
+
+    def clipped(x: jax.Array) -> jax.Array:
+        return jnp.where(x < edges[:-1], edges[:-1], jnp.where(x < edges[1:], x, edges[1:]))
+
+    return clipped(s[None]) - clipped(jnp.zeros((), s.dtype))
+
+
+Spline.register("spline", fit_spline, complexity=10)

@@ -1,0 +1,234 @@
+"""Beta and the spline, on the inputs that are hard for Platt's curve."""
+
+import os
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy import optimize, special
+
+import jaxcal
+from jaxcal import Status
+from tests import oracles
+
+Y, S = oracles.binary()
+ONES = np.ones(400, np.float32)
+FITS = {"beta": jax.jit(jaxcal.fit_beta), "spline": jax.jit(jaxcal.fit_spline)}
+
+
+def regress(y, x, w, l2, lower, bend=0.0):
+    """Slopes and an intercept, by Newton steps that are bounded least squares, in float64."""
+    d, x = x.shape[1], np.column_stack([x, np.ones(len(y))])
+    rows = np.vstack(
+        [np.sqrt(l2) * np.eye(d + 1), np.sqrt(bend) * np.diff(np.eye(d + 1)[:d], 1, 0)]
+    )
+    aim, lower = rows @ np.append(np.ones(d), 0), np.append(np.broadcast_to(lower, d), -np.inf)
+
+    def loss(theta):
+        u = x @ theta
+        data = w @ (y * np.logaddexp(0, -u) + (1 - y) * np.logaddexp(0, u))
+        return data + np.sum((rows @ theta - aim) ** 2) / 2
+
+    theta = np.append(lower[:d], 0)
+    for _ in range(100):
+        u = x @ theta
+        residual = y * special.expit(-u) - (1 - y) * special.expit(u)
+        root = np.sqrt(np.maximum(special.expit(u) * special.expit(-u), 1e-12 * np.abs(residual)))
+        target = np.sqrt(w) * residual / np.maximum(root, 1e-300)
+        matrix = np.vstack([(np.sqrt(w) * root)[:, None] * x, rows])
+        scale = np.linalg.norm(matrix, axis=0) + 1e-300
+        system = matrix / scale, np.append(target, aim - rows @ theta)
+        bounds = (lower - theta) * scale, np.inf
+        step = optimize.lsq_linear(*system, bounds, method="bvls", tol=1e-15).x / scale
+        while loss(theta + step) > loss(theta) * (1 + 1e-14):
+            step /= 2
+        theta = theta + step
+    return theta
+
+
+def beta_oracle(y, s, w=ONES, l2=1e-3):
+    def features(s):
+        return np.column_stack([special.log_expit(s), -special.log_expit(-s)])
+
+    theta = regress(y, features(s), w, l2, 0.0)
+    return lambda s: special.expit(features(s) @ theta[:-1] + theta[-1])
+
+
+def spline_oracle(y, s, w=ONES, l2=1e-3):
+    def quantile(shares):
+        return np.quantile(s[w > 0], shares * (1 - 1e-12), weights=w[w > 0], method="inverted_cdf")
+
+    knots = quantile(np.linspace(0, 1, 10))
+    reach = np.ptp(quantile(np.array([0.1, 0.9]))) or np.ptp(knots)
+    edges = np.array([-np.inf, *knots[1:-1]]), np.array([*knots[1:-1], np.inf])
+
+    def features(s):
+        return np.clip(s[:, None], *edges) - np.clip(0, *edges)
+
+    lower = 0.01 / np.maximum(np.diff(knots), max(reach, 1))
+    theta = regress(y, features(s), w, l2, lower, 0.1 * 9 * reach**2)
+    return lambda s: special.expit(features(s) @ theta[:-1] + theta[-1])
+
+
+ORACLES = {"beta": beta_oracle, "spline": spline_oracle}
+
+
+def check(method, y, s, w=ONES, l2=1e-3, atol=1e-4):
+    curve = FITS[method](y, logits=s, sample_weight=w, l2=l2)
+    assert curve.status < Status.MAX_ITER
+    wide = s.astype(np.float64)
+    expected = ORACLES[method](y, wide, w.astype(np.float64), l2)(wide)
+    if curve.status == Status.NOT_RISING:
+        assert np.ptp(expected) < 0.02
+        expected = np.average(y, weights=w)
+    np.testing.assert_allclose(curve(logits=s), expected, atol=atol)
+    return curve
+
+
+def with_outlier(label, value=1e8):
+    return np.append(label, Y[1:]), np.append(np.float32(value), S[1:])
+
+
+ORDER = np.argsort(S)
+HARD = {
+    "ordinary": (Y, S, Status.OK),
+    "huge": (Y, S * 1e8, Status.OK),
+    "small": (Y, S * 1e-2, Status.OK),
+    "far from 0": (Y, S + 100, Status.OK),
+    "right outlier": (*with_outlier(1), Status.OK),
+    "wrong outlier": (*with_outlier(0), Status.OK),
+    "falling": (1 - Y, S, Status.NOT_RISING),
+    "falling with ties": (1 - Y, np.sign(S), Status.NOT_RISING),
+    "crowded": (Y | (np.arange(400) % 9 > 0), 0.6 + S / 50, Status.OK),
+    "rare": (np.isin(np.arange(400), ORDER[[-3, -40]]).astype(int), S - 20, Status.OK),
+    "separable": ((S > 1).astype(int), S, Status.SEPARABLE),
+    "separable and wide": ((S > 1).astype(int), S * 1e3, Status.SEPARABLE),
+    "one mistake": ((S > 1) ^ (np.arange(400) == ORDER[240]), S, Status.OK),
+    "one class": (Y * 0 + 1, S + 9, Status.SEPARABLE),
+    "constant": (Y, S * 0 + 0.5, Status.NO_SIGNAL),
+    "two scores": (Y, np.sign(S), Status.OK),
+    "mostly tied": (Y, np.where(np.abs(S) > 4.2, S, -1), Status.OK),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+@pytest.mark.parametrize("method", FITS)
+def test_hard_cases(method, name):
+    y, s, status = HARD[name]
+    assert check(method, y.astype(int), s.astype(np.float32)).status == status
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_random_problems(method, strict):
+    rng = np.random.default_rng(0)
+    for seed in range(20):
+        y, s = oracles.binary(seed, slope=np.exp(rng.uniform(-2.3, 1)), shift=rng.uniform(-5, 5))
+        s = [s, np.round(s), s**3, np.maximum(s, s / 10)][seed % 4]
+        s = s * np.float32(10 ** rng.uniform(-3, 5)) + np.float32(seed % 3 == 0)
+        w = rng.integers(0, 4, 400).astype(np.float32)
+        check(method, y, s, w, float(rng.choice([1e-3, 1e-3, 10.0])))
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_infinite_logits_on_the_right_side_cost_nothing(method):
+    y, s = with_outlier(1, np.inf)
+    found = FITS[method](y, logits=s, sample_weight=ONES, l2=1e-3)(logits=s)
+    expected = ORACLES[method](Y, S.astype(np.float64), np.append(0, ONES[1:]))(S[1:])
+    np.testing.assert_allclose(found, np.append(1, expected), atol=1e-4)
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_separable_without_a_penalty(method):
+    y = (S > 1).astype(int)
+    curve = FITS[method](y, logits=S, sample_weight=ONES, l2=0.0)
+    assert curve.status == Status.SEPARABLE
+    np.testing.assert_allclose(curve(logits=S), y, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1e8])
+def test_the_spline_has_no_scale(scale):
+    plain, scaled = (
+        FITS["spline"](Y, logits=s, sample_weight=ONES, l2=0.0) for s in (S, S * scale)
+    )
+    np.testing.assert_allclose(scaled(logits=S * scale), plain(logits=S), atol=1e-5)
+
+
+def test_the_spline_keeps_scores_apart_where_the_data_fall():
+    y = np.where(np.abs(S) < 2, S < 0, Y).astype(int)
+    with warnings.catch_warnings(action="error"):
+        curve = check("spline", y, S)
+    assert 0 < curve.slopes.min() < 0.01
+    assert (np.diff(curve(logits=np.linspace(-9, 9, 400, dtype=np.float32))) > 0).all()
+
+
+def test_a_stiff_spline_is_platts_curve():
+    curve = jaxcal.fit_spline(Y, logits=S, smoothness=1e9, l2=0.0)
+    a, b = oracles.platt(Y, S, 0)
+    np.testing.assert_allclose([*curve.slopes, curve.intercept], [a] * 9 + [b], atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", FITS)
+def test_gradients_match_finite_differences(method):
+    def at_one(s, w, y):
+        return FITS[method](y, logits=s, sample_weight=w, l2=1e-3)(logits=1.0)
+
+    gradient = jax.jit(jax.grad(at_one, (0, 1)))
+    d_s, d_w = np.random.default_rng(0).normal(size=(2, 400))
+    w = (ONES + np.arange(400) / 997).astype(np.float32)
+    # In the second case a slope is at its bound.
+    for y in (Y, np.where(S > 1, np.arange(400) % 3 == 0, Y).astype(int)):
+        by_s, by_w = gradient(S, w, y)
+        ends = [ORACLES[method](y, S + h * d_s, w + h * d_w)(np.ones(1))[0] for h in (1e-6, -1e-6)]
+        assert by_s @ d_s + by_w @ d_w == pytest.approx((ends[0] - ends[1]) / 2e-6, rel=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", FITS)
+def test_many_rows_start_from_a_subsample(method):
+    for y, s in [(Y, S), with_outlier(0, 1e3)]:
+        curve = FITS[method](np.tile(y, 250), logits=np.tile(s, 250))
+        expected = ORACLES[method](y, s.astype(np.float64), 250.0 * ONES)(s)
+        np.testing.assert_allclose(curve(logits=s), expected, atol=1e-4)
+
+
+def test_beta_on_a_real_table():
+    path = Path(os.environ.get("JAXCAL_TEST_DATA", "")) / "calzone_subgroups.csv"
+    if not path.exists():
+        pytest.skip("the tables are not in JAXCAL_TEST_DATA")
+    table = np.genfromtxt(path, delimiter=",", names=True)
+    curve = jaxcal.fit_beta(table["label"], table["proba_1"])
+    assert (curve.a, curve.b, curve.c) == pytest.approx((0.63998, 0.69710, -0.07962), abs=2e-5)
+
+
+def test_beta_agrees_with_statsmodels():
+    sm = pytest.importorskip("statsmodels.api")
+    p = special.expit(S.astype(np.float64))
+    x = np.column_stack([np.log(p), -np.log1p(-p), ONES])
+    curve = FITS["beta"](Y, logits=S, sample_weight=ONES, l2=0.0)
+    expected = sm.GLM(Y, x, sm.families.Binomial()).fit().params
+    np.testing.assert_allclose([curve.a, curve.b, curve.c], expected, atol=1e-5)
+
+
+def test_refusals():
+    for fit in (jaxcal.fit_beta, jaxcal.fit_spline):
+        with pytest.raises(ValueError, match="top_label"):
+            fit([0], [[0.2, 0.3, 0.5]])
+    with pytest.raises(ValueError, match="knots must be from 2 to 100"):
+        jaxcal.fit_spline(Y, logits=S, knots=1)
+    for fit in FITS.values():
+        assert fit(Y, logits=S, sample_weight=ONES, l2=-1.0).status == Status.INVALID_INPUT
+
+
+@pytest.mark.parametrize(
+    ("entry", "complaint"),
+    [
+        ({"knots": [0, 1], "slopes": [1, 1]}, "2 .knots. and 2"),
+        ({"knots": [1, 0], "slopes": [1]}, "must rise"),
+    ],
+)
+def test_a_damaged_spline(entry, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        jaxcal.Spline.from_entry(entry | {"intercept": 0})
