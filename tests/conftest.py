@@ -28,6 +28,15 @@ def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "error::RuntimeWarning:jaxcal")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def bounded_programs():
+    """Frees compiled programs before their memory maps reach Linux's limit of 65,530."""
+    yield
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()
+
+
 @pytest.fixture(params=list(KNOWN))
 def real(request):
     """Real models' predictions, as `y`, `p`, their `paths` and the known values."""

@@ -1,3 +1,4 @@
+import importlib
 import re
 import subprocess
 import sys
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 
 import jaxcal
 from jaxcal._src.passes import calls
@@ -40,6 +42,18 @@ for extra in ("sklearn", "plot", "nnx"):
 """
     output = subprocess.check_output([sys.executable, "-c", program], cwd=PACKAGE.parent, text=True)
     assert re.findall(r"\.\[(\w+)\]", output) == ["sklearn", "plot", "nnx"]
+
+
+def test_a_flax_that_cannot_import_says_what_to_install(tmp_path, monkeypatch):
+    (tmp_path / "flax.py").write_text("from jax._src.tree_util import a_name_that_was_removed")
+    monkeypatch.syspath_prepend(tmp_path)
+    for module in ("flax", "jaxcal.nnx"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
+    with pytest.raises(
+        ImportError, match=r'do not work together.*pip install "\.\[nnx\]"'
+    ) as caught:
+        importlib.import_module("jaxcal.nnx")
+    assert "a_name_that_was_removed" in str(caught.value.__cause__)
 
 
 def test_plain_calls_compile_once(monkeypatch):

@@ -15,7 +15,8 @@ import jaxcal
 from tests.compat.recording import find, leaves, parameters, plain, program_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/program.py"))
-SLOW = {"demo", "fit", "plots", "report", "transformed"}
+MARKS = dict.fromkeys(["demo", "fit", "plots", "report", "transformed"], pytest.mark.slow)
+MARKS["flax_metrics"] = pytest.mark.flax
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 pytestmark = pytest.mark.filterwarnings(
@@ -30,13 +31,7 @@ def read(release, name):
 
 def each_entry(file):
     cases = [
-        pytest.param(
-            release,
-            name,
-            value,
-            id=f"{release.name}-{name}",
-            marks=[pytest.mark.slow][: name in SLOW],
-        )
+        pytest.param(release, name, value, id=f"{release.name}-{name}", marks=MARKS.get(name, ()))
         for release in RELEASES
         for name, value in read(release, file).items()
     ]
@@ -99,17 +94,13 @@ def restore(template, file):
 
 @each_entry("values.json")
 def test_the_program_gives_its_values(release, name, recorded, tmp_path, monkeypatch):
-    if name == "flax_metrics":
-        pytest.importorskip("flax")
     monkeypatch.chdir(tmp_path)
     assert_kept(program_of(release.name).PARTS[name](), recorded)
 
 
 @every_release
-@pytest.mark.parametrize("flax", [False, True], ids=["library", "nnx"])
+@pytest.mark.parametrize("flax", [False, pytest.param(True, marks=pytest.mark.flax)])
 def test_signatures_only_grow(release, flax):
-    if flax:
-        pytest.importorskip("flax")
     broken = {}
     for name, then in read(release, "signatures.json").items():
         if name.startswith("jaxcal.nnx") == flax:
@@ -170,8 +161,10 @@ def test_training_resumes_from_checkpoints(release):
 
 
 @every_release
+@pytest.mark.flax
 def test_nnx_metrics_resume_from_checkpoints(release):
-    nnx = pytest.importorskip("flax.nnx")
+    from flax import nnx
+
     metrics, recorded = program_of(release.name).nnx_metrics(), read(release, "pickles.json")
     template = nnx.to_pure_dict(nnx.state(metrics))
     nnx.update(metrics, restore(template, release / "checkpoints" / "nnx.npz"))
