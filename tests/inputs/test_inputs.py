@@ -86,8 +86,9 @@ BAD = [
     ({"y_true": spoil(Y, -1), "y_pred": P2}, "out of range in row 2"),
     ({"y_true": spoil(Y, 2), "y_pred": P2}, "out of range in row 2"),
     ({"y_true": spoil(Y, np.nan), "y_pred": P}, "whole number in row 2"),
-    ({"y_true": spoil(Y, 0.3), "y_pred": P}, "row 2.*swapped"),
-    ({"y_true": spoil(P2, [1, 1]), "y_pred": P2}, "distribution in row 2"),
+    ({"y_true": spoil(Y, 0.3), "y_pred": P}, "row 2.*soft labels"),
+    ({"y_true": spoil(Y, 0.3), "y_pred": Y}, "row 2.*swapped"),
+    ({"y_true": spoil(P2, [1, 1]), "y_pred": P2}, "distribution in row 2.*jaxcal.Binary"),
 ]
 
 

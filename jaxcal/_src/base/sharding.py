@@ -6,7 +6,10 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxcal._src.base.compilation import bounded_jit
 
 T = TypeVar("T")
 
@@ -34,7 +37,7 @@ def compiled(function: Callable[..., T], *args: Any, **options: Any) -> T:
     return _compiled(function, tuple(options.items()), *args)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@functools.partial(bounded_jit, static_argnums=(0, 1))
 def _compiled(function: Callable[..., T], options: Any, *args: Any) -> T:
     return with_auto_axes(functools.partial(function, **dict(options)), *args)
 
@@ -42,3 +45,10 @@ def _compiled(function: Callable[..., T], options: Any, *args: Any) -> T:
 def varying_like(carry: T, data: jax.Array) -> T:
     """Makes a loop's first carry vary over the `shard_map` axes that the scalar `data` does."""
     return jax.tree.map(lambda leaf: leaf + jnp.zeros_like(data, jnp.result_type(leaf)), carry)
+
+
+def fetch(array: jax.Array) -> Any:
+    """A replicated array on the host, or None if it is being traced."""
+    if isinstance(array, jax.core.Tracer):
+        return None
+    return np.asarray(array if array.is_fully_addressable else array.addressable_data(0))

@@ -29,18 +29,51 @@ class Status(enum.IntEnum):
     INVALID_INPUT = 6
 
 
+class Caution(enum.StrEnum):
+    """Why a result needs care, where its `Status` does not say. It is a warning's `cause`.
+
+    Attributes:
+        FLOOR: The result depends on the floor `eps` under probabilities.
+        CLIP: The result depends on a curve's clip of probabilities near 0 and 1.
+        SHIFT: The logits are shifted, which a temperature alone cannot remove.
+        WEIGHTS_AS_COUNTS: Fractional weights were read as counts, and their sum matters.
+        AMBIGUOUS_WEIGHTS: The weights match more than one sample axis.
+        FEW_GROUPS: There are too few groups or rows for an interval or a p-value to hold.
+        FAILED_FITS: Some configurations, candidates, draws or subgroups gave no finite result.
+        GUESSED_INPUT: The values look like another kind than the one they were read as.
+    """
+
+    FLOOR = enum.auto()
+    CLIP = enum.auto()
+    SHIFT = enum.auto()
+    WEIGHTS_AS_COUNTS = enum.auto()
+    AMBIGUOUS_WEIGHTS = enum.auto()
+    FEW_GROUPS = enum.auto()
+    FAILED_FITS = enum.auto()
+    GUESSED_INPUT = enum.auto()
+
+
 class CalibrationWarning(UserWarning):
-    """A plain call returned a result that needs care; traced calls give only the status."""
+    """A call outside `jit` returned a result that needs care. Traced calls give only the status.
+
+    Attributes:
+        cause: The `Status` or the `Caution` behind it.
+    """
+
+    def __init__(self, *args: object, cause: Status | Caution | None = None) -> None:
+        super().__init__(*args)
+        self.cause = cause
 
 
-_ADVICE = {
+_ADVICE: dict[Status | Caution, str] = {
     Status.SEPARABLE: (
         "the predictions separate the classes without a mistake, so the data set no limit on "
         "confidence and the fit will be overconfident on new data. Fit on more data, or use "
         "smoothing=True."
     ),
     Status.NO_SIGNAL: (
-        "the predictions are flat or no better than chance, so they cannot be calibrated. "
+        "the predictions are flat or no better than chance, so the calibrated probabilities are "
+        "uniform (the base rate, for a curve or with an intercept), and can lose the argmax. "
         "Check that labels and predictions are in the same order."
     ),
     Status.NOT_RISING: (
@@ -53,27 +86,54 @@ _ADVICE = {
         "nearest end. Widen the range."
     ),
     Status.INVALID_INPUT: "the input was invalid, and the result is NaN.",
+    Caution.FLOOR: (
+        "some probabilities are 0 or below eps and were floored there, so the result depends on "
+        "eps. Pass logits if you have them, or logits=np.log(p), in which a 0 masks its class."
+    ),
+    Caution.CLIP: (
+        "probabilities were clipped to [eps, 1 - eps], which ties them or changes the result. "
+        "Pass logits, which are never clipped, or fit with a smaller eps."
+    ),
+    Caution.SHIFT: (
+        "the logits are shifted, as by class weights, downsampling or a new base rate, and a "
+        "temperature alone cannot remove that. Pass intercept=True to loss_decomposition, "
+        "fit_temperature or whichever call fits the temperature."
+    ),
+    Caution.WEIGHTS_AS_COUNTS: (
+        "sample_weight has fractions, and the result depends on its sum, which is read as the "
+        "number of rows. If the scale means nothing, pass jaxcal.SamplingWeights(weights)."
+    ),
+    Caution.AMBIGUOUS_WEIGHTS: (
+        "sample_weight matches both the first and the last sample axes, and was aligned with the "
+        "last, as NumPy does. Say which with sample_weight[:, None] or sample_weight[None]."
+    ),
+    Caution.FEW_GROUPS: (
+        "there are too few groups, so intervals are too narrow and p-values too small."
+    ),
+    Caution.FAILED_FITS: "some fits gave no finite result.",
 }
 _PACKAGE = f"{Path(__file__).parents[2]}{os.sep}"
 
 
-def warn(message: str) -> None:
+def warn(message: str, cause: Status | Caution | None = None) -> None:
     """Issues a `CalibrationWarning` that points at the caller outside jaxcal."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, CalibrationWarning, stacklevel=level)
+    warnings.warn(CalibrationWarning(message, cause=cause), stacklevel=level)
 
 
-def warn_of(status: int, subject: str = "") -> None:
-    """Warns of any status but `OK`, after a prefix that says whose it is."""
-    if status != Status.OK:
-        warn(f"{subject}{Status(status).name}: {_ADVICE[Status(status)]}")
+def warn_of(cause: int | Caution, subject: str = "") -> None:
+    """Warns of a caution or any status but `OK`, after a prefix that says whose it is."""
+    known = cause if isinstance(cause, Caution) else Status(cause)
+    if known != Status.OK:
+        warn(f"{subject}{known.name}: {_ADVICE[known]}", known)
 
 
 def warn_of_floor(eps: float, subject: str = "") -> None:
-    """Warns that a result depends on the floor under probabilities."""
+    """Warns that a true label's probability is below the floor."""
     warn(
-        f"{subject}A true label has probability 0, which was floored at eps = {eps:.3g}, so the "
-        "result depends on eps. Pass logits if you can."
+        f"{subject}A true label has probability 0 or below eps = {eps:.3g}. It was floored "
+        "there, so the result depends on eps. Pass logits or log-probabilities if you can.",
+        Caution.FLOOR,
     )

@@ -20,11 +20,11 @@ _MASKED = -1e29  # Maps keep a masked class finite, below this, for the sake of 
 def apply(calibrator: "Calibrator", predictions: Predictions, *, log: bool) -> jax.Array:
     """The calibrated probabilities, or their logarithms."""
     result, first_faults = _apply(calibrator, predictions, log)
-    if not isinstance(result, jax.core.Tracer):
+    if first_faults is not None and not isinstance(result, jax.core.Tracer):
         rows = tuple(predictions.sample_shape)
         rows = rows[:1] if predictions.is_binary and len(rows) == 2 else rows
-        if message := calls.describe(first_faults, rows):
-            raise ValueError(message.removesuffix(f" {faults.MASK_IT}"))
+        if error := calls.describe(first_faults, rows):
+            raise error
     return result
 
 
@@ -53,7 +53,7 @@ def _apply(calibrator: "Calibrator", predictions: Predictions, log: bool) -> tup
         return calls.first_rows(faults.inspect_predictions(predictions)[1])
 
     if predictions.values.size == 0:
-        return jnp.zeros(predictions.values.shape, predictions.dtype), []
+        return jnp.zeros(predictions.values.shape, predictions.dtype), None
     return (
         with_auto_axes(calibrate, calibrator, predictions, like=predictions.values),
         with_auto_axes(locate, predictions),

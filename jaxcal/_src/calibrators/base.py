@@ -12,9 +12,10 @@ from jaxcal._src.calibrators import applying, entries, methods
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.calibrators.methods import Method
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import EPS, Predictions, read_predictions, require_binary
+from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.scores import read_predictions
 from jaxcal._src.passes import calls
 
 C = TypeVar("C", bound="Calibrator")

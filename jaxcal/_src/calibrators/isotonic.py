@@ -158,10 +158,11 @@ def fit_isotonic(
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
     require_binary(inputs.predictions, "fit_isotonic")
-    return calls.run(_fit, inputs, centered=bool(centered))
+    knots, status = calls.run(_fit, inputs, centered=bool(centered)).values()
+    return Isotonic(*knots, status, inputs.predictions.is_logits, inputs.predictions.eps)
 
 
-def _fit(samples: Samples, *, centered: bool) -> Isotonic:
+def _fit(samples: Samples, *, centered: bool) -> dict[str, calls.PerRow | jax.Array]:
     on_logits = samples.raw.is_logits
     columns = (*scores_of(samples.predictions, on_logits), samples.outcomes(), samples.weights)
     ranked = rank(*jax.tree.map(jnp.ravel, columns))
@@ -181,7 +182,7 @@ def _fit(samples: Samples, *, centered: bool) -> Isotonic:
         [Status.NO_SIGNAL, Status.SEPARABLE],
         Status.OK,
     )
-    return Isotonic(thresholds, values, residuals, status, on_logits, samples.raw.eps)
+    return {"knots": calls.PerRow((thresholds, values, residuals), is_flat=True), "status": status}
 
 
 def _centres(scores: Fine, weights: jax.Array, run: jax.Array, has_deep: bool) -> Fine:

@@ -7,8 +7,37 @@ import jax.numpy as jnp
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.reading import WeightKind
 
 MOST_WEIGHT = 1e37  # Beyond this, the inverse of the total underflows.
+
+
+class RowSummary(NamedTuple):
+    """What the first pass finds in each row of logits z, where d = z - top.
+
+    Derivatives treat `top` as a constant, which cancels in any function of the probabilities.
+
+    Attributes:
+        top: The largest logit.
+        excess: Σ exp(d) - 1.
+        squares: Σ exp(2d) - 1.
+        margin: -d at the label, or its mean under a soft label.
+        peak: d at `guess`. It is 0, and carries that logit's derivative.
+        guess: The first class whose logit is the largest.
+        ties: How many classes share that logit.
+        gap: How far the next distinct logit is below it.
+        true_logit: The least logit of a true class.
+    """
+
+    top: jax.Array
+    excess: jax.Array
+    squares: jax.Array
+    margin: jax.Array
+    peak: jax.Array
+    guess: jax.Array
+    ties: jax.Array
+    gap: jax.Array
+    true_logit: jax.Array
 
 
 class Samples(NamedTuple):
@@ -17,18 +46,36 @@ class Samples(NamedTuple):
     Attributes:
         labels: int32 indices, or `(..., k)` distributions.
         raw: The predictions as given. Rows of weight zero may hold anything.
-        top: Each row's largest value, if `raw` holds `(..., k)` logits.
-        weights: Finite and not negative.
+        summary: That of `raw` and `labels`, if `raw` holds `(..., k)` logits; else None.
+        weights: Finite and not negative. Sampling weights sum to their `effective_size`.
         valid: Whether all rows of nonzero weight keep the rules.
         floored: Whether a true label has probability 0, so that log loss depends on `eps`.
+        groups: Each row's group, from 0 and below the number of rows; or None.
+        weight_kind: How to read the weights.
     """
 
     labels: jax.Array
     raw: Predictions
-    top: jax.Array
+    summary: RowSummary | None
     weights: jax.Array
     valid: jax.Array
     floored: jax.Array
+    groups: jax.Array | None = None
+    weight_kind: WeightKind = WeightKind.COUNTS
+
+    @property
+    def is_sampling(self) -> bool:
+        return self.weight_kind is WeightKind.SAMPLING
+
+    @property
+    def has_fractional_counts(self) -> jax.Array:
+        """Whether weights are read as counts of rows, and some are not whole numbers."""
+        return jnp.any(self.weights != jnp.round(self.weights)) & (not self.is_sampling)
+
+    @property
+    def effective_size(self) -> jax.Array:
+        """(Σw)² / Σw²: the number of rows, if the weights are sampling weights."""
+        return ratio(1, jnp.sum(self.share**2))
 
     @property
     def live(self) -> jax.Array:

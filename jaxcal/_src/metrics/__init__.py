@@ -9,7 +9,7 @@ from jaxcal._src.metrics.decomposition import (
     loss_decomposition,
     ts_refinement_loss,
 )
-from jaxcal._src.metrics.scores import brier_score, log_loss
+from jaxcal._src.metrics.scores import brier_score, log_loss, row_losses
 from jaxcal._src.metrics.significance import CalibrationTest, calibration_test
 from jaxcal._src.metrics.smooth import smooth_calibration_error
 
@@ -27,6 +27,7 @@ __all__ = [
     "log_loss",
     "loss_decomposition",
     "reliability_curve",
+    "row_losses",
     "smooth_calibration_error",
     "ts_refinement_loss",
 ]

@@ -65,13 +65,13 @@ def decompose_with(
     n = math.prod(inputs.predictions.sample_shape)
     fold, count = (None, 0) if folds is None else read_folds(folds, n)
     (parts, floored), report = calls.execute(
-        _decompose, inputs, fold, key, fit=fit, loss=loss, count=count
+        _decompose, inputs, calls.PerRow(fold, is_flat=True), key, fit=fit, loss=loss, count=count
     )
     calls.announce(report, inputs, uses_eps=False)
     if (status := calls.fetch(parts["status"])) is not None:
         if status == Status.INVALID_INPUT:
             raise ValueError("The fit refused its input, or a fold has no rows of positive weight.")
-        if loss is log_loss and (calls.fetch(floored) or calls.fetch(report)[1]):
+        if loss is log_loss and (calls.fetch(floored) or calls.fetch(report)[1] & 1):
             warn_of_floor(inputs.predictions.eps, "Before or after calibration: ")
         warn_of(status)
     return parts

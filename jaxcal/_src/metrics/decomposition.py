@@ -3,11 +3,14 @@
 import jax
 
 from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.status import Caution
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.floor import floor_matters
 from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
 Decomposition = dict[str, jax.Array]
@@ -15,10 +18,10 @@ Decomposition = dict[str, jax.Array]
 
 def loss_decomposition(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     eps: float = EPS,
 ) -> Decomposition:
     """Splits log loss into what a temperature removes and what it leaves.
@@ -43,15 +46,16 @@ def loss_decomposition(
         >>> print(f"{parts['total_loss']:.4f} {parts['refinement_loss']:.4f}")
         0.5108 0.5105
     """
-    return calls.run(decompose_samples, read_inputs(y_true, y_pred, logits, sample_weight, eps))
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=True)
+    return calls.run(decompose_samples, inputs)
 
 
 def ts_refinement_loss(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     eps: float = EPS,
 ) -> jax.Array:
     """The log loss at the best temperature: `loss_decomposition`'s `refinement_loss`."""
@@ -61,10 +65,10 @@ def ts_refinement_loss(
 
 def calibration_loss(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     eps: float = EPS,
 ) -> jax.Array:
     """The log loss that the best temperature removes: `loss_decomposition`'s `calibration_loss`."""
@@ -73,9 +77,12 @@ def calibration_loss(
 
 
 @calls.uses_eps
-def decompose_samples(samples: Samples) -> Decomposition:
-    """`loss_decomposition` on checked data."""
-    return from_optimum(find_optimum(samples))
+def decompose_samples(samples: Samples) -> calls.Flagged:
+    """`loss_decomposition` on checked data, as a kernel."""
+    optimum = find_optimum(samples)
+    return calls.Flagged(
+        from_optimum(optimum), {Caution.FLOOR: floor_matters(samples, optimum.beta)}
+    )
 
 
 def from_optimum(optimum: Optimum) -> Decomposition:

@@ -1,26 +1,41 @@
-"""The one way in: compiles a kernel, and turns failure into NaN, an error or a warning."""
+"""The one way in: checks inputs, runs a kernel, and turns failure into NaN, error or warning."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxcal._src.base.sharding import compiled
-from jaxcal._src.base.status import Status, warn, warn_of, warn_of_floor
+from jaxcal._src.base.sharding import compiled, fetch
+from jaxcal._src.base.status import Caution, Status, warn, warn_of, warn_of_floor
+from jaxcal._src.inputs import padding
+from jaxcal._src.inputs.padding import PerRow
 from jaxcal._src.inputs.reading import Inputs
-from jaxcal._src.inputs.samples import MOST_WEIGHT, Samples
-from jaxcal._src.passes import faults
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.scores import call_with
+from jaxcal._src.passes.diagnosis import describe, find_cause, first_rows
 from jaxcal._src.passes.faults import prepare
+
+__all__ = ["PerRow", "call_with", "describe", "fetch", "find_cause", "first_rows"]
 
 T = TypeVar("T")
 
+# A report's second entry has a bit for each caution, after one for a floored true label.
+_BITS = {caution: 2 << place for place, caution in enumerate(Caution)}
 
-def run(kernel: Callable[..., T], inputs: Inputs, *args: Any, **options: Any) -> T:
+
+class Flagged(NamedTuple):
+    """A kernel's result, with a boolean for each caution that a call outside `jit` should give."""
+
+    result: Any
+    cautions: dict[Caution, Any]
+
+
+def run(kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any) -> Any:
     """Computes `kernel(samples, *args, **options)` under the failure rules.
 
-    `args` are traced and `options` are static.
+    `args` are traced and `options` are static. Host inputs are padded, so mark any argument or
+    result with one entry a sample as `PerRow`.
     """
     result, report = execute(kernel, inputs, *args, **options)
     announce(report, inputs, uses_eps=getattr(kernel, "uses_eps", False))
@@ -34,10 +49,12 @@ def uses_eps(kernel: T) -> T:
 
 
 def execute(
-    kernel: Callable[..., T], inputs: Inputs, *args: Any, **options: Any
-) -> tuple[T, jax.Array]:
+    kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any
+) -> tuple[Any, jax.Array]:
     """Like `run`, but returns the report for the caller to `announce`."""
-    return compiled(_execute, inputs, args, kernel=kernel, **options)
+    padded, args = padding.pad(inputs, args)
+    result, report = compiled(_execute, padded, args, kernel=kernel, **options)
+    return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), report
 
 
 def _execute(inputs: Inputs, args: Any, *, kernel: Any, **options: Any) -> tuple[Any, jax.Array]:
@@ -45,11 +62,13 @@ def _execute(inputs: Inputs, args: Any, *, kernel: Any, **options: Any) -> tuple
     return conclude(kernel(samples, *args, **options), samples)
 
 
-def conclude(result: T, samples: Samples) -> tuple[T, jax.Array]:
-    """Voids the result of invalid input, and packs all that a plain call must know in one array."""
+def conclude(result: Any, samples: Samples) -> tuple[Any, jax.Array]:
+    """Voids the result of invalid input, and packs its status and cautions in one array."""
+    result, cautions = result if isinstance(result, Flagged) else (result, {})
     result = void_unless(samples.valid, result)
     status = jnp.where(samples.valid, status_of(result), Status.INVALID_INPUT)
-    return result, jnp.stack([status, samples.floored]).astype(jnp.int32)
+    bits = samples.floored + sum(_BITS[caution] * holds for caution, holds in cautions.items())
+    return result, jnp.stack([status, bits]).astype(jnp.int32)
 
 
 def status_of(result: Any) -> jax.Array:
@@ -71,13 +90,6 @@ def void_unless(valid: jax.Array, result: T) -> T:
     return jax.tree.map_with_path(void, result)
 
 
-def fetch(array: jax.Array) -> Any:
-    """A replicated array on the host, or None if it is being traced."""
-    if isinstance(array, jax.core.Tracer):
-        return None
-    return np.asarray(array if array.is_fully_addressable else array.addressable_data(0))
-
-
 def announce(
     report: jax.Array,
     inputs: Inputs,
@@ -91,63 +103,32 @@ def announce(
     Args:
         report: From `conclude`.
         inputs: To search for the cause of a failure.
-        uses_eps: Whether to warn of a floored probability.
+        uses_eps: Whether to warn of a true label whose probability was floored.
         subject: A prefix for messages, such as the name of a head.
         forgive_predictions: Only warn of invalid predictions, as of a run that diverged.
     """
-    fetched = fetch(report)
-    if fetched is None:
+    if (fetched := fetch(report)) is None:
         return
-    status, floored = fetched.tolist()
+    status, bits = fetched.tolist()
     if status == Status.INVALID_INPUT:
-        cause, in_predictions = find_cause(inputs)
-        if not (forgive_predictions and in_predictions):
-            raise ValueError(subject + cause)
-        warn(f"{subject}INVALID_INPUT: {cause}")
+        error = find_cause(inputs)
+        if not (forgive_predictions and error.argument == inputs.predictions.name):
+            raise error.within(subject)
+        warn(f"{subject}INVALID_INPUT: {error}", Status.INVALID_INPUT)
         return
-    if floored and uses_eps:
-        warn_of_floor(inputs.predictions.eps, subject)
+    if bits:
+        warn_of_cautions(bits, inputs.predictions.eps if uses_eps else None, subject)
     warn_of(status, subject)
 
 
-def find_cause(inputs: Inputs) -> tuple[str, bool]:
-    """Words the first fault of invalid inputs, and says whether it is in the predictions."""
-    in_labels, in_predictions, total = compiled(_locate, jax.lax.stop_gradient(inputs))
-    if message := describe(in_labels, inputs.predictions.sample_shape):
-        return message, False
-    if message := describe(in_predictions, inputs.predictions.sample_shape):
-        return message, True
-    if fetch(total) == 0:
-        return "sample_weight is zero in every row. At least one row must count.", False
-    if fetch(total) >= MOST_WEIGHT:
-        return "The sum of sample_weight overflows. Scale the weights down.", False
-    return "An option is out of range.", False
-
-
-def _locate(inputs: Inputs) -> tuple[Any, Any, jax.Array]:
-    found = faults.inspect(inputs)
-    counted = found.weights != 0
-    return (
-        first_rows(found.label_faults, counted),
-        first_rows(found.prediction_faults, counted),
-        jnp.sum(found.weights),
-    )
-
-
-def first_rows(masks: faults.Faults, counted: jax.Array | bool = True) -> Any:
-    """For each fault, in order, the flat index of its first counted row, or -1."""
-    flat = {message: jnp.ravel(mask & counted) for message, mask in masks.items()}
-    return [{text: jnp.where(mask.any(), mask.argmax(), -1)} for text, mask in flat.items()]
-
-
-def describe(first: Any, rows: tuple[int, ...]) -> str | None:
-    """The message of the first fault that `first_rows` found."""
-    for entry in first:
-        ((message, index),) = entry.items()
-        if (flat := int(fetch(index))) >= 0:
-            row = flat if len(rows) < 2 else tuple(map(int, np.unravel_index(flat, rows)))
-            return str(message).format(row=row)
-    return None
+def warn_of_cautions(bits: int, eps: float | None, subject: str = "") -> None:
+    """Warns of a report's cautions, and of a floored true label if `eps` is given."""
+    if bits & 1 and eps is not None:
+        warn_of_floor(eps, subject)
+        bits &= ~_BITS[Caution.FLOOR]
+    for caution, bit in _BITS.items():
+        if bits & bit:
+            warn_of(caution, subject)
 
 
 def member(batch: T, index: Any) -> T:

@@ -1,23 +1,27 @@
-"""The rules for values, each as a mask of the rows that break it and a message."""
+"""The rules for values, each as a mask of the rows that break it. `prepare` applies them."""
 
 import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
+from jaxcal._src.base.errors import Fault
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import EPS, Predictions, widen
-from jaxcal._src.inputs.reading import Inputs
-from jaxcal._src.inputs.samples import MOST_WEIGHT, Samples
-from jaxcal._src.passes import reductions
+from jaxcal._src.inputs.reading import Inputs, WeightKind
+from jaxcal._src.inputs.samples import MOST_WEIGHT, RowSummary, Samples
+from jaxcal._src.passes import reductions, summary
 from jaxcal._src.passes.reductions import MAX, SUM
+from jaxcal._src.passes.summary import pick
+from jaxcal._src.passes.tiles import Source
 
 _VALUE_SLACK = 1e-3
 _ROW_SLACK = 0.03
-MASK_IT = "To skip such rows, give them sample_weight 0."
 
-Faults = dict[str, jax.Array]
-"""Maps a message, with a `{row}` to fill in, to the rows that it is true of."""
+Faults = dict[tuple[str, Fault], jax.Array]
+"""Maps an argument's name and a fault to the rows that have it. The first is reported."""
 
 
 class Inspection(NamedTuple):
@@ -25,19 +29,38 @@ class Inspection(NamedTuple):
 
     Attributes:
         weights: As floats in the samples' shape.
-        labels: int32 indices within range, or soft labels as floats.
-        top: Each row's largest prediction, if they are `(..., k)` logits.
-        label_faults: Faults in labels and weights.
-        prediction_faults: Faults in the predictions.
+        labels: int32 indices within range, or distributions, in every row.
+        summary: That of the predictions, if they are `(..., k)` logits.
+        faults: Those of weights, groups and labels, then those of the predictions.
         true_value: The least prediction for a true class: logit or probability, as given.
     """
 
     weights: jax.Array
     labels: jax.Array
-    top: jax.Array
-    label_faults: Faults
-    prediction_faults: Faults
+    summary: RowSummary | None
+    faults: Faults
     true_value: jax.Array
+
+
+def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
+    """Checks the values of `inputs`, and puts them in the internal form."""
+    found, predictions = inspect(inputs), inputs.predictions
+    faulty = any_of(found.faults)
+    bad = faulty & (found.weights != 0)
+    weights = jnp.where(faulty | (found.weights == 0), 0, found.weights)
+    if inputs.weight_kind is WeightKind.SAMPLING:
+        weights = ratio(weights, lax.stop_gradient(jnp.max(weights)))
+        weights *= ratio(jnp.sum(weights), jnp.sum(weights**2))
+    total = jnp.sum(weights)
+    valid = ~jnp.any(bad) & (total < MOST_WEIGHT) & (allow_empty | (total > 0))
+    floored = jnp.zeros((), bool)
+    if not predictions.is_logits:
+        floored = jnp.any((weights > 0) & (found.true_value < min(predictions.eps, EPS)))
+    rows = found.summary and summary.blank(found.summary, weights > 0, predictions.classes)
+    groups = None if inputs.groups is None else jnp.maximum(inputs.groups, 0)
+    return Samples(
+        found.labels, predictions, rows, weights, valid, floored, groups, inputs.weight_kind
+    )
 
 
 def any_of(masks: Faults) -> jax.Array:
@@ -45,78 +68,87 @@ def any_of(masks: Faults) -> jax.Array:
     return functools.reduce(jnp.logical_or, masks.values())
 
 
-def pick(values: jax.Array, labels: jax.Array) -> jax.Array:
-    """Each row's entry at its label, which must be in range."""
-    return jnp.take_along_axis(values, labels[..., None], -1, mode="promise_in_bounds")[..., 0]
-
-
 def weight_faults(weights: jax.Array) -> Faults:
     """Weights must be finite and not negative."""
-    message = "sample_weight is negative, infinite or NaN in row {row}. Use 0 to skip a row."
-    return {message: ~(jnp.isfinite(weights) & (weights >= 0))}
+    return {("sample_weight", Fault.BAD_WEIGHT): ~(jnp.isfinite(weights) & (weights >= 0))}
 
 
 def inspect_predictions(predictions: Predictions) -> tuple[jax.Array, Faults]:
-    """Returns each row's largest value, and the rows that are not probabilities or logits."""
-    values = jax.lax.stop_gradient(predictions.values)
+    """Returns each row's largest logit or its total, and the rows that are not predictions."""
+    values = lax.stop_gradient(predictions.values)
     if predictions.is_logits:
         if predictions.is_binary:
-            return widen(values), {f"logits is NaN in row {{row}}. {MASK_IT}": jnp.isnan(values)}
+            return widen(values), {("logits", Fault.NAN): jnp.isnan(values)}
         # XLA's max can drop a NaN; a sum cannot.
         top, total = reductions.reduce_last(lambda z: (widen(z),) * 2, (MAX, SUM), values)
-        undefined = jnp.isnan(total) | (top == jnp.inf)
-        return top, {
-            f"logits holds NaN or +inf in row {{row}}. {MASK_IT}": undefined,
-            f"logits masks every class in row {{row}}. {MASK_IT}": _is_masked(top),
-        }
+        return top, _logit_faults(top, total)
     p = values.astype(predictions.dtype)
     if predictions.is_binary:
         total, improper = p, (p < -_VALUE_SLACK) | (p > 1 + _VALUE_SLACK)
     else:
         total, improper = _inspect_distribution(p)
     return total, {
-        f"y_pred holds NaN in row {{row}}. {MASK_IT}": jnp.isnan(total),
-        "y_pred is not a probability in row {row}: values must lie in [0, 1] and rows sum to 1. "
-        "If these are logits, pass them as logits=.": improper,
+        ("y_pred", Fault.NAN): jnp.isnan(total),
+        ("y_pred", Fault.NOT_PROBABILITY): improper,
     }
 
 
 def inspect(inputs: Inputs) -> Inspection:
     """Checks every row, whatever its weight."""
     predictions = inputs.predictions
-    rows, dtype, classes = predictions.sample_shape, predictions.dtype, predictions.classes
-    weights = jnp.asarray(1 if inputs.weights is None else inputs.weights, dtype)
-    weights = jnp.broadcast_to(weights, rows)
-    top, prediction_faults = inspect_predictions(predictions)
-    label_faults = weight_faults(weights)
-    if inputs.is_soft:
-        labels = inputs.labels.astype(dtype)
-        total, improper = _inspect_distribution(jax.lax.stop_gradient(labels))
-        label_faults[
-            "y_true is not a distribution in row {row}: soft labels must be non-negative and sum "
-            "to 1. Labels come first: are the arguments swapped?"
-        ] = improper | jnp.isnan(total)
+    weights = jnp.asarray(1 if inputs.weights is None else inputs.weights, predictions.dtype)
+    weights = jnp.broadcast_to(weights, predictions.sample_shape)
+    faults = weight_faults(weights)
+    if inputs.groups is not None:
+        faults["groups", Fault.MISSING_GROUP] = inputs.groups < 0
+    labels, label_faults = (_inspect_soft_labels if inputs.is_soft else _inspect_indices)(inputs)
+    faults |= label_faults
+    rows = None
+    if predictions.is_logits and not predictions.is_binary:
+        rows = summary.summarize(Source.of(predictions), labels)
+        faults, true_value = faults | _logit_faults(rows.top, rows.excess), rows.true_logit
     else:
-        given = inputs.labels.astype(jnp.float32 if classes < 2**24 else jnp.int32)
-        if inputs.labels.dtype == jnp.float64:
-            given = inputs.labels
-        whole, within = jnp.floor(given) == given, (given >= 0) & (given < classes)
-        label_faults[
-            "y_true is NaN or not a whole number in row {row}. Labels come first: are the "
-            "arguments swapped?"
-        ] = ~whole
-        label_faults[
-            f"y_true is out of range in row {{row}}: labels must be from 0 to {classes - 1}. "
-            f"{MASK_IT}"
-        ] = ~within
-        labels = jnp.where(within, given, 0).astype(jnp.int32)
-    true_value = _true_value(jax.lax.stop_gradient(predictions), labels, inputs.is_soft)
+        faults |= inspect_predictions(predictions)[1]
+        true_value = _true_value(*lax.stop_gradient((predictions, labels)), inputs.is_soft)
     if predictions.is_logits:
-        prediction_faults[
-            "logits is -inf (masked) on the true class in row {row}, so the loss is infinite. "
-            + MASK_IT
-        ] = _is_masked(true_value)
-    return Inspection(weights, labels, top, label_faults, prediction_faults, true_value)
+        faults["logits", Fault.TRUE_CLASS_MASKED] = _is_masked(true_value)
+    return Inspection(weights, labels, rows, faults, true_value)
+
+
+def _inspect_indices(inputs: Inputs) -> tuple[jax.Array, Faults]:
+    given, predictions = inputs.labels, inputs.predictions
+    faults: Faults = {}
+    if jnp.issubdtype(given.dtype, jnp.floating):
+        given = lax.stop_gradient(given).astype(jnp.promote_types(given.dtype, jnp.float32))
+        if predictions.is_binary:
+            # Scores that are all 0 or 1 are more likely labels in the wrong place.
+            swapped = jnp.all((predictions.values == 0) | (predictions.values == 1))
+            faults["y_true", Fault.SOFT_BINARY] = (given > 0) & (given < 1) & ~swapped
+        faults["y_true", Fault.NOT_WHOLE] = jnp.floor(given) != given
+    elif given.dtype.itemsize < 4:
+        given = given.astype(jnp.int32)
+    within = (given >= 0) & (given < predictions.classes)
+    faults["y_true", Fault.OUT_OF_RANGE] = ~within
+    return jnp.where(within, given, 0).astype(jnp.int32), faults
+
+
+def _inspect_soft_labels(inputs: Inputs) -> tuple[jax.Array, Faults]:
+    labels = inputs.labels.astype(inputs.predictions.dtype)
+    total, improper = _inspect_distribution(lax.stop_gradient(labels))
+    improper |= jnp.isnan(total)
+    faults: Faults = {
+        ("y_true", Fault.MULTI_HOT): improper & jnp.all((labels == 0) | (labels == 1), axis=-1),
+        ("y_true", Fault.NOT_DISTRIBUTION): improper,
+    }
+    labels = jnp.where(improper[..., None], 1, jnp.where(labels < 0, 0, labels))
+    return labels / jnp.sum(labels, axis=-1, keepdims=True), faults
+
+
+def _logit_faults(top: jax.Array, total: jax.Array) -> Faults:
+    return {
+        ("logits", Fault.NAN): (jnp.isnan(total) & (top != -jnp.inf)) | (top == jnp.inf),
+        ("logits", Fault.ALL_MASKED): _is_masked(top),
+    }
 
 
 def _is_masked(logit: jax.Array) -> jax.Array:
@@ -129,32 +161,15 @@ def _inspect_distribution(p: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _true_value(predictions: Predictions, labels: jax.Array, is_soft: bool) -> jax.Array:
-    values = predictions.values
-    cast = widen if predictions.is_logits else lambda p: p.astype(predictions.dtype)
+    """For probabilities, or binary logits."""
+    values = predictions.logits() if predictions.is_logits else predictions.values
+    values = values.astype(predictions.dtype)
     if is_soft:
         (negated,) = reductions.reduce_last(
-            lambda x, y: (jnp.where(y > 0, -cast(x), -jnp.inf),), (MAX,), values, labels
+            lambda p, y: (jnp.where(y > 0, -p, -jnp.inf),), (MAX,), values, labels
         )
         return -negated
     if not predictions.is_binary:
-        return cast(pick(values, labels))
-    other = -cast(values) if predictions.is_logits else predictions.complement()
-    return jnp.where(labels == 1, cast(values), other)
-
-
-def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
-    """Checks the values of `inputs`, and puts them in the internal form."""
-    found = inspect(inputs)
-    bad = any_of(found.label_faults | found.prediction_faults) & (found.weights != 0)
-    weights = jnp.where(bad | (found.weights == 0), 0, found.weights)
-    live, total = weights > 0, jnp.sum(weights)
-    valid = ~jnp.any(bad) & (total < MOST_WEIGHT) & (allow_empty | (total > 0))
-    labels = found.labels
-    if inputs.is_soft:
-        labels = jnp.where(live[..., None], labels, 1)
-        labels = jnp.where(labels < 0, 0, labels)
-        labels = labels / jnp.sum(labels, axis=-1, keepdims=True)
-    floored = jnp.zeros((), bool)
-    if not inputs.predictions.is_logits:
-        floored = jnp.any(live & (found.true_value < min(inputs.predictions.eps, EPS)))
-    return Samples(labels, inputs.predictions, found.top, weights, valid, floored)
+        return pick(values, labels)
+    other = -values if predictions.is_logits else predictions.complement()
+    return jnp.where(labels == 1, values, other)

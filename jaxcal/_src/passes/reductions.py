@@ -8,13 +8,17 @@ The CPU layout slices its input, which would make XLA gather a sharded array. Tr
 always see a sharding, so the layout is used only where there is just one device.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+
+from jaxcal._src.inputs.arguments import float_type, is_fixed
 
 _FOLD = 12  # LLVM stops unrolling, and so vectorising, the reduction at about 16.
 _UNROLLED = 16
@@ -52,48 +56,63 @@ def reduce_last(
     `fold` elements are unrolled: costly terms need fewer, or they are not vectorised.
     """
 
-    def in_blocks(*xs: jax.Array) -> list[jax.Array]:
-        shape = xs[0].shape[:-1]
-        flat = [x.reshape(math.prod(shape), x.shape[-1]) for x in xs]
-        parts = map_in_blocks(
-            lambda xs: _reduce_folded(terms, how, *xs, fold=fold), flat, _block_rows(flat[0])
-        )
-        return [part.reshape(shape) for part in parts]
-
-    return _by_platform(in_blocks, lambda *xs: reduce_plainly(terms, how, *xs), *operands)
+    return map_blocks(lambda reduce, *xs: reduce(terms, how, *xs, fold=fold), *operands)
 
 
-def reduce_rows(
-    summarize: Callable[..., tuple[Any, jax.Array]],
-    table: jax.Array,
-    weights: jax.Array,
-    *columns: jax.Array,
-) -> tuple[Any, jax.Array]:
-    """Summarises a `(..., k)` table, on a CPU in blocks of rows.
+def first_at_least(reduce: Reducer, table: jax.Array, bound: jax.Array) -> jax.Array:
+    """In each row of a tile, the first index at which `table` reaches `bound`; else the last."""
+    last = table.shape[-1] - 1
 
-    Args:
-        summarize: Called as `(reducer, table, weights, *columns)` on some of the rows, where
-            `reducer` is like `reduce_last`. Returns a pytree of sums and an array of maxima,
-            ignoring the rows of weight zero.
-        table: The large operand.
-        weights: One per row.
-        *columns: Further values, one per row.
+    def negated(x: jax.Array, bound: jax.Array, index: jax.Array) -> list[jax.Array]:
+        return [-jnp.where(x.astype(bound.dtype) >= bound, index, last)]
 
-    Returns:
-        The sums and maxima over all rows.
+    index = lax.broadcasted_iota(jnp.int32, table.shape, table.ndim - 1)
+    return -reduce(negated, (MAX,), table, bound[..., None], index)[0]
+
+
+def argmax_last(table: jax.Array) -> jax.Array:
+    """`jnp.argmax` over the last axis, which on a CPU is not vectorised."""
+
+    def of_tile(reduce: Reducer, x: jax.Array) -> jax.Array:
+        (top,) = reduce(lambda x: [x.astype(float_type(x))], (MAX,), x)
+        return first_at_least(reduce, x, top)
+
+    return map_blocks(of_tile, lax.stop_gradient(table))
+
+
+def map_blocks(function: Callable[..., Any], table: jax.Array, *columns: jax.Array) -> Any:
+    """Applies `function(reducer, table, *columns)` to a `(..., k)` table, on a CPU in blocks.
+
+    The `reducer` is like `reduce_last`. The columns' first axes are the table's rows, and the
+    result is a pytree with one value a row.
     """
+    rows = table.shape[:-1]
+
+    def in_blocks(*arrays: jax.Array) -> Any:
+        flat = [x.reshape(math.prod(rows), *x.shape[len(rows) :]) for x in arrays]
+        parts = map_in_blocks(lambda xs: function(_reduce_folded, *xs), flat, _block_rows(table))
+        return jax.tree.map(lambda part: part.reshape(rows), parts)
+
+    return _by_platform(in_blocks, lambda *xs: function(reduce_plainly, *xs), table, *columns)
+
+
+def sum_blocks(
+    function: Callable[..., Any], table: jax.Array, weights: jax.Array, *columns: jax.Array
+) -> Any:
+    """Like `map_blocks`, for a function that returns sums and ignores the rows of weight zero."""
+    rows = table.shape[:-1]
 
     def block(is_new: Any, arrays: Sequence[jax.Array]) -> Any:
         table, weights, *columns = arrays
-        return summarize(_reduce_folded, table, jnp.where(is_new, weights, 0), *columns)
+        return function(_reduce_folded, table, jnp.where(is_new, weights, 0), *columns)
 
-    def in_blocks(table: jax.Array, *per_row: jax.Array) -> tuple[Any, jax.Array]:
-        flat = [table.reshape(-1, table.shape[-1]), *(x.reshape(-1) for x in per_row)]
-        sums, maxima = _stack_blocks(block, flat, _block_rows(flat[0]))
-        return jax.tree.map(lambda x: jnp.sum(x, axis=0), sums), jnp.max(maxima, axis=0)
+    def in_blocks(*arrays: jax.Array) -> Any:
+        flat = [x.reshape(math.prod(rows), *x.shape[len(rows) :]) for x in arrays]
+        sums = _stack_blocks(block, flat, _block_rows(table))
+        return jax.tree.map(lambda x: jnp.sum(x, axis=0), sums)
 
     return _by_platform(
-        in_blocks, lambda *xs: summarize(reduce_plainly, *xs), table, weights, *columns
+        in_blocks, lambda *xs: function(reduce_plainly, *xs), table, weights, *columns
     )
 
 
@@ -103,6 +122,8 @@ def subsample(tree: Any, rows: tuple[int, ...]) -> Any:
     The rows are spaced, not the first ones, because data can be sorted by class.
     """
     total = math.prod(rows)
+    if not is_fixed(rows):
+        return None
     if jax.device_count() == 1:
         # An odd stride does not fall in step with a mask whose period is a power of two.
         stride = max(_SAMPLE_STRIDE, total // _MOST_SAMPLED_ROWS) | 1
@@ -113,7 +134,7 @@ def subsample(tree: Any, rows: tuple[int, ...]) -> Any:
 
 
 def _by_platform(on_cpu: Callable[..., Any], elsewhere: Callable[..., Any], *args: Any) -> Any:
-    if not tuned_for_cpu():
+    if not tuned_for_cpu() or not is_fixed(args[0].shape):
         return elsewhere(*args)
     return lax.platform_dependent(*args, cpu=on_cpu, default=elsewhere)
 
@@ -130,6 +151,27 @@ def map_in_blocks(function: Callable[[Any], Any], tree: Any, most_rows: int) -> 
     return jax.tree.map(join, _stack_blocks(lambda _, part: function(part), tree, most_rows))
 
 
+def cut(x: jax.Array, start: jax.Array | int, size: int, axis: int = 0) -> jax.Array:
+    """A slice from a traced start, which inside a loop copies nothing else."""
+    if x.dtype != jnp.bfloat16:
+        return lax.dynamic_slice_in_dim(x, start, size, axis)
+    return _cut_bits(x, start, size, axis)
+
+
+# XLA's CPU backend would widen a whole bfloat16 array to slice it, so its bits are sliced. The
+# barrier keeps that view in the loop, where it needs no copy.
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _cut_bits(x: jax.Array, start: jax.Array | int, size: int, axis: int) -> jax.Array:
+    x, start = lax.optimization_barrier((x, start))
+    return lax.dynamic_slice_in_dim(x.view(jnp.uint16), start, size, axis).view(x.dtype)
+
+
+@_cut_bits.defjvp
+def _cut_bits_jvp(size: int, axis: int, primals: Any, tangents: Any) -> Any:
+    tangent = lax.dynamic_slice_in_dim(tangents[0], primals[1], size, axis)
+    return _cut_bits(primals[0], primals[1], size, axis), tangent
+
+
 def _block_rows(table: jax.Array) -> int:
     return max(1, _BLOCK_ELEMENTS // table.shape[-1])
 
@@ -141,23 +183,17 @@ def _stack_blocks(function: Callable[[Any, Any], Any], tree: Any, most_rows: int
         return jax.tree.map(lambda x: x[None], function(True, tree))
     size = math.ceil(rows / math.ceil(rows / most_rows))
 
-    def cut(x: jax.Array, start: jax.Array) -> jax.Array:
-        if x.dtype != jnp.bfloat16:
-            return lax.dynamic_slice_in_dim(x, start, size)
-        # XLA's CPU backend would widen the whole array to slice it, so its bits are sliced. The
-        # barrier keeps that view in the loop, where it needs no copy.
-        x, start = lax.optimization_barrier((x, start))
-        return lax.dynamic_slice_in_dim(x.view(jnp.uint16), start, size).view(x.dtype)
-
     def block(first: jax.Array) -> Any:
         start = jnp.minimum(first, rows - size)
-        part = jax.tree.map(lambda x: cut(x, start), tree)
+        part = jax.tree.map(lambda x: cut(x, start, size), tree)
         return function(start + jnp.arange(size) >= first, part)
 
     return lax.map(block, jnp.arange(0, rows, size))
 
 
-def reduce_plainly(terms: Terms, how: Sequence[Reduction], *xs: jax.Array) -> list[jax.Array]:
+def reduce_plainly(
+    terms: Terms, how: Sequence[Reduction], *xs: jax.Array, fold: int = _FOLD
+) -> list[jax.Array]:
     """`reduce_last` as on an accelerator, in code that can be differentiated."""
     return [op.along(term, axis=-1) for op, term in zip(how, terms(*xs), strict=True)]
 
@@ -168,7 +204,11 @@ def _reduce_together(
     def combine(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         return [op.combine(a, b) for op, a, b in zip(how, left, right, strict=True)]
 
-    start = [jnp.array(op.identity, term.dtype) for op, term in zip(how, terms, strict=True)]
+    def identity(op: Reduction, dtype: Any) -> np.ndarray:
+        whole = jnp.issubdtype(dtype, jnp.integer)
+        return np.array(max(op.identity, np.iinfo(dtype).min) if whole else op.identity, dtype)
+
+    start = [identity(op, term.dtype) for op, term in zip(how, terms, strict=True)]
     return lax.reduce(list(terms), start, combine, (terms[0].ndim + axis,))
 
 
@@ -179,16 +219,16 @@ def _reduce_folded(
     if length <= _UNROLLED:
         return _reduce_together(terms(*xs), how, -1)
     width = length // fold
-    cut = width * fold
+    end = width * fold
     folded = [
-        x[..., None] if x.shape[-1] == 1 else x[..., :cut].reshape(*rows, fold, width) for x in xs
+        x[..., None] if x.shape[-1] == 1 else x[..., :end].reshape(*rows, fold, width) for x in xs
     ]
     partial = _reduce_together(terms(*folded), how, -2)
     if width <= _UNROLLED:
         results = _reduce_together(partial, how, -1)
     else:
         results = reduce_plainly(lambda *parts: parts, how, *partial)
-    if cut == length:
+    if end == length:
         return results
-    tail = _reduce_together(terms(*(x if x.shape[-1] == 1 else x[..., cut:] for x in xs)), how, -1)
+    tail = _reduce_together(terms(*(x if x.shape[-1] == 1 else x[..., end:] for x in xs)), how, -1)
     return [op.combine(a, b) for op, a, b in zip(how, results, tail, strict=True)]

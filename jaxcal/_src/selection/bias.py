@@ -120,8 +120,8 @@ def check_draws(draws: int, confidence: float) -> int:
 def weight_problem(weights: jax.Array | None, rows: int) -> str | None:
     """What is wrong with the concrete weights of a selection, if anything."""
     full = jnp.broadcast_to(1 if weights is None else lax.stop_gradient(weights), (rows,))
-    if message := calls.describe(calls.first_rows(faults.weight_faults(full)), (rows,)):
-        return message
+    if error := calls.describe(calls.first_rows(faults.weight_faults(full)), (rows,)):
+        return str(error)
     return "sample_weight must be positive in two rows or more." if (full > 0).sum() < 2 else None
 
 

@@ -14,9 +14,10 @@ from jaxcal._src.base.status import Status, warn, warn_of, warn_of_floor
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import EPS, Predictions, one_of, read_predictions
+from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.scores import one_of, read_predictions
 from jaxcal._src.metrics.cross_fitting import folds_for
 from jaxcal._src.metrics.decomposition import Decomposition, decompose_samples
 from jaxcal._src.passes import calls, softmax
@@ -155,7 +156,7 @@ def _announce(reports: jax.Array, stack: Inputs, only: Any = tuple(Status)) -> N
     """Warns once for each kind of trouble, naming the checkpoints that have it."""
     if (fetched := calls.fetch(reports)) is None:
         return
-    statuses, floored = fetched.T
+    statuses, floored = fetched[:, 0], fetched[:, 1] & 1
     for status in sorted(set(statuses.tolist()) & set(only) - {Status.OK}, reverse=True):
         which = np.flatnonzero(statuses == status)
         subject = f"Checkpoints {np.array2string(which, separator=', ', threshold=10)}: "
@@ -163,7 +164,7 @@ def _announce(reports: jax.Array, stack: Inputs, only: Any = tuple(Status)) -> N
             warn_of(status, subject)
             continue
         first = stack._replace(predictions=compiled(calls.member, stack.predictions, int(which[0])))
-        cause = calls.find_cause(first)[0]
+        cause = calls.find_cause(first)
         if len(which) == len(statuses):
             raise ValueError(f"Every checkpoint is invalid. In the first, {cause}")
         warn(f"{subject}INVALID_INPUT: in the first of them, {cause}")

@@ -6,7 +6,9 @@ give a step of fourth order, which ends the search without a pass to confirm it.
 fitted on about 6% of the rows, one full pass is usually enough.
 """
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -16,13 +18,17 @@ from jax import lax
 from jaxcal._src.base.numerics import LOSS_SLACK, ratio
 from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
-from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes import reductions, softmax
-from jaxcal._src.passes.softmax import Rows, Survey
+from jaxcal._src.inputs.arguments import is_fixed
+from jaxcal._src.inputs.predictions import MASK_DEPTH
+from jaxcal._src.inputs.samples import RowSummary, Samples
+from jaxcal._src.passes import softmax, tiles
+from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
+from jaxcal._src.passes.survey import Survey
 
 _BETA_LIMIT = 1e30
+_BETA_OF_CHANCE = -LOWEST_EXPONENT / (2 * MASK_DEPTH)  # The least β at which masks still hold.
 _SUBSAMPLE_FROM_ROWS = 128
-_SUBSAMPLE_FROM_ELEMENTS = 2**13
+_SUBSAMPLE_FROM_ELEMENTS = 2**15
 _SUBSAMPLE_STEPS = 6
 _SUBSAMPLE_TOLERANCE = 2e-3
 
@@ -43,14 +49,14 @@ class _Search(NamedTuple):
     best_beta: jax.Array
     best_loss: jax.Array
     steps: jax.Array
-    done: jax.Array
+    status: jax.Array  # MAX_ITER until the search ends.
 
 
 def find_optimum(samples: Samples, init_temp: Any = 1.0, max_iter: Any = 50) -> Optimum:
     """Minimises the mean log loss over the temperature."""
-    rows = softmax.rows_of(samples, samples.share)
+    rows, found = softmax.read(samples, samples.share)
     init_temp = lax.stop_gradient(jnp.asarray(init_temp, rows.top.dtype))
-    return _solve(rows, samples.valid, init_temp, jnp.asarray(max_iter))
+    return _solve(rows, found, samples.valid, init_temp, jnp.asarray(max_iter))
 
 
 def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
@@ -76,81 +82,140 @@ def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
 
 
 @jax.custom_jvp
-def _solve(rows: Rows, valid: jax.Array, init_temp: jax.Array, max_iter: jax.Array) -> Optimum:
-    means, gap = softmax.survey(rows)
-    limit = limiting_optimum(means, math.log(rows.logits.shape[-1] / LOSS_SLACK) / gap)
-    settled = (limit.status != Status.OK) | ~valid
+def _solve(
+    rows: Rows, found: RowSummary, valid: jax.Array, init_temp: jax.Array, max_iter: jax.Array
+) -> Optimum:
+    mistaken = (found.margin > 0).astype(found.margin.dtype)
+    per_row = [softmax.losses_of(found), found.margin, mistaken, jnp.log(found.ties)]
+    total, margin, mistakes, tie_loss = softmax.weighted_sums(per_row, rows.weights)
+    gap = jnp.min(jnp.where(rows.weights > 0, found.gap, jnp.inf))
 
+    # Without mistakes the loss falls to that of the ties, and there is nothing to search for.
+    flawless, flat = margin == 0, gap >= MASK_DEPTH
+    limit = jnp.where(flat & (tie_loss > 0), Status.NO_SIGNAL, Status.SEPARABLE)
+    separating = math.log(rows.source.classes / LOSS_SLACK) / gap
     # The optimum is usually 1 to 4 times the inverse of the mistakes' mean margin. Holding the
     # start to that range makes the search independent of the logits' scale and of init_temp.
-    unit = ratio(means.mistakes, means.margin)
-    start = jnp.clip(jnp.clip(1 / init_temp, unit, 4 * unit), 1 / _BETA_LIMIT, _BETA_LIMIT)
-    bracket = jnp.zeros_like(start), jnp.full_like(start, jnp.inf)
-    search = _Search(start, *bracket, limit.beta, limit.refinement_loss, jnp.int32(0), settled)
-    search = varying_like(search, limit.refinement_loss + start)
+    unit = ratio(mistakes, margin)
+    search = _Search(
+        beta=_limited(jnp.clip(1 / init_temp, unit, 4 * unit)),
+        low=jnp.zeros_like(unit),
+        high=jnp.full_like(unit, jnp.inf),
+        best_beta=jnp.where(flawless & ~flat, _limited(separating), 1),
+        best_loss=jnp.where(flawless, tie_loss, total),
+        steps=jnp.int32(0),
+        status=jnp.where(flawless | ~valid, limit, Status.MAX_ITER).astype(jnp.int32),
+    )
+    search = varying_like(search, search.beta + total)
+    chance = jnp.clip(LOSS_SLACK * unit, 1 / _BETA_LIMIT, _BETA_OF_CHANCE)
+    newton = functools.partial(_newton, margin=margin, chance=chance)
+    tolerance = 1e-12 if unit.dtype == jnp.float64 else 2e-6
 
-    if rows.top.size >= _SUBSAMPLE_FROM_ROWS and rows.logits.size >= _SUBSAMPLE_FROM_ELEMENTS:
-        few = reductions.subsample(rows, rows.top.shape)
-        if few is not None:
-            # Matching the margin of all rows keeps the noise of the few labels out of the start.
-            few = few._replace(weights=ratio(few.weights, jnp.sum(few.weights)))
-            rough = _newton(few, means.margin, search, _SUBSAMPLE_STEPS, _SUBSAMPLE_TOLERANCE)
-            search = search._replace(beta=jnp.where(rough.done, rough.best_beta, start))
+    if (few := _subsample(rows)) is None:
+        search = newton(lambda beta: softmax.cumulants(rows, beta), search, max_iter, tolerance)
+    else:
+        # Both searches are one loop in the program, so that it compiles once.
+        def phase(last: _Search, is_rough: jax.Array) -> tuple[_Search, None]:
+            start = jnp.where(last.status == Status.OK, last.best_beta, search.beta)
+            on_few, on_all = (functools.partial(softmax.cumulants, x) for x in (few, rows))
+            return newton(
+                lambda beta: lax.cond(is_rough, on_few, on_all, beta),
+                search._replace(beta=start),
+                jnp.where(is_rough, _SUBSAMPLE_STEPS, max_iter),
+                jnp.where(is_rough, _SUBSAMPLE_TOLERANCE, tolerance),
+            ), None
 
-    tolerance = 1e-12 if start.dtype == jnp.float64 else 2e-6
-    search = _newton(rows, means.margin, search, max_iter, tolerance)
-    status = jnp.where(search.done, limit.status, Status.MAX_ITER).astype(jnp.int32)
-    return Optimum(search.best_beta, means.loss, jnp.minimum(search.best_loss, means.loss), status)
+        search = lax.scan(phase, search, jnp.array([True, False]))[0]
+
+    at_chance = (search.status == Status.NO_SIGNAL) & ~flawless
+    beta = jnp.where(at_chance, _limited(ratio(LOSS_SLACK, margin)), search.best_beta)
+    return Optimum(beta, total, jnp.minimum(search.best_loss, total), search.status)
 
 
-@_solve.defjvp
 def _solve_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     optimum = _solve(*primals)
     rows, beta = primals[0], optimum.beta
-    one = jnp.ones_like(beta)
 
-    def loss_and_slope(rows: Rows, scale: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jax.jvp(lambda scale: softmax.plain_loss(rows, beta * scale), (scale,), (one,))
+    def means(rows: Rows, found: RowSummary) -> list[jax.Array]:
+        per_row = softmax.losses_of(found), *softmax.scaled(rows, beta)[:2]
+        return [jnp.sum(rows.weights * x) for x in per_row]
 
     # At the optimum the slope stays 0: that fixes how β moves, and the loss ignores the move.
-    _, (d_loss, d_slope) = jax.jvp(lambda rows: loss_and_slope(rows, one), (rows,), tangents[:1])
-    _, (_, curvature) = jax.jvp(lambda scale: loss_and_slope(rows, scale), (one,), (one,))
-    d_beta = d_slope * jnp.where(optimum.status == Status.OK, -ratio(beta, curvature), 0)
-    _, d_total = jax.jvp(lambda rows: softmax.plain_loss(rows, 1.0), (rows,), tangents[:1])
+    d_total, d_loss, d_slope = tiles.tangent_of(means, primals[:2], tangents[:2])
+    with jax.numpy_dtype_promotion("standard"):
+        curvature = jnp.sum(rows.weights * softmax.scaled(rows, beta).curvature)
+        d_beta = d_slope * jnp.where(optimum.status == Status.OK, -ratio(beta, curvature), 0)
     d_status: Any = jax.custom_derivatives.zero_from_primal(optimum.status)
     return optimum, Optimum(d_beta, d_total, d_loss, d_status)
 
 
+_solve.defjvp(_solve_jvp, symbolic_zeros=True)
+
+
+def _subsample(rows: Rows) -> Rows | None:
+    """A few rows. The search on them matches the margin of all, so their labels add no noise."""
+    count = rows.top.size
+    if not is_fixed((count,)) or count < _SUBSAMPLE_FROM_ROWS:
+        return None
+    if count * rows.source.classes < _SUBSAMPLE_FROM_ELEMENTS:
+        return None
+    if (few := tiles.subsample(rows.source, rows.weights, rows.top)) is None:
+        return None
+    source, weights, top = few
+    return Rows(source.values, ratio(weights, jnp.sum(weights)), top, rows.labels)
+
+
+def _limited(beta: jax.Array) -> jax.Array:
+    return jnp.clip(beta, 1 / _BETA_LIMIT, _BETA_LIMIT)
+
+
 def _newton(
-    rows: Rows, margin: jax.Array, search: _Search, max_iter: Any, tolerance: float
+    cumulants: Callable[[jax.Array], jax.Array],
+    search: _Search,
+    max_iter: Any,
+    tolerance: Any,
+    *,
+    margin: jax.Array,
+    chance: jax.Array,
 ) -> _Search:
+    """Searches on. `chance` is a β so small that the unmasked classes are equally likely."""
+
     def step(search: _Search) -> _Search:
         beta = search.beta
-        area, c1, c2, c3, c4 = softmax.cumulants(rows, beta)
+        area, c1, c2, c3, c4 = cumulants(beta)
         loss, slope = area + beta * margin, c1 + beta * margin
         low = jnp.where(slope < 0, beta, search.low)
         high = jnp.where(slope < 0, search.high, beta)
 
         delta, error = _relative_step(beta * margin, c1, c2, c3, c4)
-        converged = error <= tolerance
+        at_chance = beta <= chance
+        converged = (error <= tolerance) & ~at_chance
         proposal = beta * (1 + delta)
         within = (low < proposal) & (proposal < high)
-        proposal = jnp.where(converged | within, proposal, jnp.sqrt(low) * jnp.sqrt(high))
-        pinned = high <= low * (1 + tolerance)
+        following = jnp.where(within, proposal, jnp.sqrt(low) * jnp.sqrt(high))
+        # If the root seems to be at 0 or below, one step to `chance` tells whether there is any.
+        following = jnp.where((low == 0) & (delta <= -0.9), chance, following)
+        following = jnp.where(at_chance, high / 10, following)
+        no_signal = at_chance & (slope >= -LOSS_SLACK * beta * margin)
+        done = converged | no_signal | (high <= low * (1 + tolerance))
 
         final_loss = loss + delta * (slope + delta * (c2 / 2 + delta * (c3 / 6 + delta * c4 / 24)))
-        better = converged | pinned | (loss < search.best_loss)
+        better = done | (loss < search.best_loss)
+        status = jnp.where(no_signal, Status.NO_SIGNAL, jnp.where(done, Status.OK, Status.MAX_ITER))
         return _Search(
-            jnp.clip(proposal, 1 / _BETA_LIMIT, _BETA_LIMIT),
+            _limited(following),
             low,
             high,
             jnp.where(better, jnp.where(converged, proposal, beta), search.best_beta),
             jnp.where(better, jnp.where(converged, final_loss, loss), search.best_loss),
             search.steps + 1,
-            converged | pinned,
+            status.astype(jnp.int32),
         )
 
-    return lax.while_loop(lambda search: ~search.done & (search.steps < max_iter), step, search)
+    def goes_on(search: _Search) -> jax.Array:
+        return (search.status == Status.MAX_ITER) & (search.steps < max_iter)
+
+    return lax.while_loop(goes_on, step, search)
 
 
 def _relative_step(

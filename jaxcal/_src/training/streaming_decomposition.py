@@ -16,7 +16,7 @@ from jaxcal._src.inputs.predictions import EPS, check_eps
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
 from jaxcal._src.passes import calls, softmax
-from jaxcal._src.passes.softmax import Survey
+from jaxcal._src.passes.survey import Survey, survey
 from jaxcal._src.solvers.temperature import Optimum, limiting_optimum
 from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
@@ -78,9 +78,9 @@ class StreamingDecomposition(Accumulator):
         return parts
 
     def _summarize(self, samples: Samples) -> jax.Array:
-        rows = softmax.rows_of(samples, samples.weights)
+        rows, found = softmax.read(samples, samples.weights)
         betas = jnp.asarray(_grid(self.temperature_range), rows.top.dtype)
-        return jnp.append(jnp.stack(softmax.survey(rows)[0]), softmax.cumulants(rows, betas))
+        return jnp.append(jnp.stack(survey(rows, found)), softmax.cumulants(rows, betas))
 
 
 def _grid(temperature_range: tuple[float, float]) -> np.ndarray:

@@ -1,0 +1,93 @@
+"""Wrappers that say what kind of input an array is. Each is a pytree, so passes through `jit`."""
+
+from typing import TypeAlias
+
+from jaxcal._src.base.record import Record, static
+from jaxcal._src.inputs.arguments import Data, Scalar
+
+
+class Binary(Record):
+    """Scores of which each answers its own yes/no question, as in a map or a multi-label output.
+
+    Pass it as `y_pred` or `logits`. Labels have the shape of `x`, and hold 0 or 1. Without it,
+    the last axis of a matrix is read as classes.
+
+    Attributes:
+        x: Probabilities or log-odds, in any shape.
+
+    Example:
+        >>> tags, p = [[1, 1], [0, 1]], [[0.9, 0.8], [0.1, 0.6]]
+        >>> print(f"{jaxcal.brier_score(tags, jaxcal.Binary(p)):.3f}")
+        0.055
+    """
+
+    x: Data
+
+
+class Multiclass(Record):
+    """Scores with the classes on a stated axis, as in one row alone or torch's `(N, C, H, W)`.
+
+    Pass it as `y_pred` or `logits`. Labels have the shape of `x` without that axis, or with it
+    if they are soft. Without it, a vector is read as binary scores.
+
+    Attributes:
+        x: Probabilities or logits.
+        axis: The axis of the classes.
+
+    Example:
+        >>> print(f"{jaxcal.log_loss(2, jaxcal.Multiclass([0.25, 0.25, 0.5])):.3f}")
+        0.693
+    """
+
+    x: Data
+    axis: int = static(default=-1)
+
+
+class Projected(Record):
+    """Logits that are computed from hidden states a tile of rows at a time, and never held whole.
+
+    Pass it as `logits`. It stands for `hidden @ unembedding + bias`, or for
+    `soft_cap * tanh((hidden @ unembedding + bias) / soft_cap)`. Products accumulate in float32,
+    at JAX's default matmul precision. Gradients reach every array.
+
+    Attributes:
+        hidden: The last hidden states, `(..., d)`.
+        unembedding: The output matrix, `(d, k)`.
+        bias: `(k,)`, in which `-inf` masks a class.
+        soft_cap: The bound on the logits, as in Gemma 2.
+
+    Example:
+        >>> logits = jaxcal.Projected([[1.0, 0.0], [0.0, 1.0]], [[2.0, 0, 0], [0, 2.0, 0]])
+        >>> print(f"{jaxcal.log_loss([0, 2], logits=logits):.3f}")
+        1.240
+    """
+
+    hidden: Data
+    unembedding: Data
+    bias: Data = None
+    soft_cap: Scalar | None = None
+
+
+class SamplingWeights(Record):
+    """Inverse-probability or importance weights, whose scale means nothing.
+
+    Pass it as `sample_weight`. Bare weights count rows. These count as (Σw)² / Σw² rows (Kish,
+    1965) in penalties and smoothing, and give tests and intervals their sampling variance.
+
+    Attributes:
+        w: The weights. A row of weight zero is not there.
+
+    Example:
+        >>> y, p = [0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]
+        >>> print(jaxcal.fit_platt(y, p, sample_weight=jaxcal.SamplingWeights([0.25] * 4)).items)
+        4
+    """
+
+    w: Data
+
+
+Scores: TypeAlias = Data | Binary | Multiclass | Projected
+"""What `y_pred` and `logits` take."""
+
+Weights: TypeAlias = Data | SamplingWeights
+"""What `sample_weight` takes."""

@@ -1,0 +1,97 @@
+"""Finds the first bad row of invalid input, and words the error. It runs only after a failure."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.record import Record, static
+from jaxcal._src.base.sharding import compiled, fetch
+from jaxcal._src.inputs import padding
+from jaxcal._src.inputs.reading import Inputs
+from jaxcal._src.inputs.samples import MOST_WEIGHT
+from jaxcal._src.passes import faults
+
+_MASK_IT = " To skip such rows, give them sample_weight 0."
+_SWAPPED = "Labels come first: are the arguments swapped?"
+_MASKABLE = (Fault.NAN, Fault.ALL_MASKED, Fault.TRUE_CLASS_MASKED, Fault.OUT_OF_RANGE)
+_WORDS = {
+    Fault.BAD_WEIGHT: "is negative, infinite or NaN in row {row}. Use 0 to skip a row.",
+    Fault.MISSING_GROUP: "is missing in row {row}. Give that row a group, or sample_weight 0.",
+    Fault.NAN: "holds {undefined} in row {row}.",
+    Fault.ALL_MASKED: "masks every class in row {row}.",
+    Fault.TRUE_CLASS_MASKED: (
+        "is -inf (masked) on the true class in row {row}, so the loss is infinite."
+    ),
+    Fault.NOT_PROBABILITY: (
+        "is not a probability in row {row}: values must lie in [0, 1] and rows sum to 1. If these "
+        "are logits, pass them as logits=. If each is its own yes/no chance, wrap them in "
+        "jaxcal.Binary."
+    ),
+    Fault.NOT_WHOLE: "is NaN or not a whole number in row {row}. " + _SWAPPED,
+    Fault.OUT_OF_RANGE: "is out of range in row {row}: labels must be from 0 to {last}.",
+    Fault.SOFT_BINARY: (
+        "is between 0 and 1 in row {row}, and binary labels must be 0 or 1. For soft labels, give "
+        "both arguments two columns, as np.stack([1 - y, y], -1) and np.stack([1 - p, p], -1)."
+    ),
+    Fault.MULTI_HOT: (
+        "is not a distribution in row {row}: it marks several classes, or none. For multi-label "
+        "outputs, wrap the predictions in jaxcal.Binary."
+    ),
+    Fault.NOT_DISTRIBUTION: (
+        "is not a distribution in row {row}: soft labels must be non-negative and sum to 1. "
+        "Normalise each row, or pass class indices."
+    ),
+}
+
+
+class FirstRows(Record):
+    """For each fault in `keys`, the flat index of its first row, or -1."""
+
+    rows: jax.Array
+    keys: tuple[tuple[str, Fault], ...] = static()
+
+
+def first_rows(masks: faults.Faults, counted: jax.Array | bool = True) -> FirstRows:
+    """Locates each fault among the `counted` rows."""
+    flat = jnp.stack([jnp.ravel(mask & counted) for mask in masks.values()])
+    return FirstRows(jnp.where(flat.any(axis=1), flat.argmax(axis=1), -1), tuple(masks))
+
+
+def describe(
+    first: FirstRows, rows: tuple[int, ...], *, classes: int = 0, maskable: bool = False
+) -> InputError | None:
+    """The error for the first fault that `first_rows` found, in samples of the shape `rows`.
+
+    If the call is `maskable`, it has a `sample_weight` that could skip the row.
+    """
+    for (argument, fault), flat in zip(first.keys, fetch(first.rows).tolist(), strict=True):
+        if flat >= 0:
+            row = flat if len(rows) < 2 else tuple(map(int, np.unravel_index(flat, rows)))
+            undefined = "NaN or +inf" if argument == "logits" else "NaN"
+            words = _WORDS[fault].format(row=row, last=classes - 1, undefined=undefined)
+            words += _MASK_IT if maskable and fault in _MASKABLE else ""
+            return InputError(f"{argument} {words}", argument=argument, fault=fault, row=row)
+    return None
+
+
+def find_cause(inputs: Inputs) -> InputError:
+    """The error for the first fault of invalid inputs."""
+    first, total = compiled(_locate, padding.pad(inputs, ())[0])
+    rows, classes = inputs.predictions.sample_shape, inputs.predictions.classes
+    if error := describe(first, rows, classes=classes, maskable=True):
+        return error
+    if fetch(total) == 0:
+        message = "sample_weight is zero in every row. At least one row must count."
+        return InputError(message, argument="sample_weight", fault=Fault.NO_WEIGHT)
+    if fetch(total) >= MOST_WEIGHT:
+        message = "The sum of sample_weight overflows. Scale the weights down."
+        return InputError(message, argument="sample_weight", fault=Fault.WEIGHT_OVERFLOW)
+    return InputError("An option is out of range.", argument="", fault=Fault.OPTION)
+
+
+def _locate(inputs: Inputs) -> tuple[FirstRows, Any]:
+    found = faults.inspect(jax.lax.stop_gradient(inputs))
+    return first_rows(found.faults, found.weights != 0), jnp.sum(found.weights)

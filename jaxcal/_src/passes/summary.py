@@ -1,0 +1,96 @@
+"""The first pass over the logits, which checks them and gives all that is needed at T = 1.
+
+Each tile is read from memory once. What a caller does not use, the compiler drops.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcal._src.inputs.predictions import widen
+from jaxcal._src.inputs.samples import RowSummary
+from jaxcal._src.passes import tiles
+from jaxcal._src.passes.reductions import MAX, SUM, Reducer, first_at_least
+from jaxcal._src.passes.tiles import Source
+
+
+def summarize(source: Source, labels: jax.Array) -> RowSummary:
+    """The summary of each row. A row that holds NaN has a NaN `excess`."""
+    return tiles.map_rows(_summarize, source, labels, derivative=_plain_summary)
+
+
+def blank(summary: RowSummary, keep: jax.Array, classes: int) -> RowSummary:
+    """Gives all rows but `keep` the summary of equal logits."""
+    flat = RowSummary(0, classes - 1, classes - 1, 0, 0, 0, classes, jnp.inf, 0)  # type: ignore[arg-type]
+    return jax.tree.map(lambda x, fill: jnp.where(keep, x, fill), summary, flat)
+
+
+def pick(values: jax.Array, labels: jax.Array) -> jax.Array:
+    """Each row's entry at its label, which must be in range."""
+    return jnp.take_along_axis(values, labels[..., None], -1, mode="promise_in_bounds")[..., 0]
+
+
+def margins(reduce: Reducer, z: jax.Array, labels: jax.Array, top: jax.Array) -> jax.Array:
+    """How far each row's label is below its top, in a tile."""
+    if labels.ndim < z.ndim:
+        return top - widen(pick(z, labels))
+    return reduce(
+        lambda z, y, top: [jnp.where(y > 0, y * (top - widen(z)), 0)],
+        (SUM,),
+        z,
+        labels,
+        top[..., None],
+    )[0]
+
+
+def plain_margins(d: jax.Array, labels: jax.Array) -> jax.Array:
+    """`margins` of d = z - top, with no gather: its gradient then fuses with the softmax's."""
+    if labels.ndim == d.ndim:
+        return -jnp.sum(labels * jnp.where(jnp.isfinite(d), d, 0), axis=-1)
+    is_label = lax.broadcasted_iota(labels.dtype, d.shape, d.ndim - 1) == labels[..., None]
+    return -jnp.sum(jnp.where(is_label, d, 0), axis=-1)
+
+
+def _summarize(reduce: Reducer, z: jax.Array, labels: jax.Array) -> RowSummary:
+    (top,) = reduce(lambda z: [widen(z)], (MAX,), z)
+
+    def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
+        # The top's own 1 is left out, so that a small remainder survives. XLA's max can drop a
+        # NaN; this sum cannot.
+        d = widen(z) - top
+        return [jnp.where(d >= 0, 0, jnp.exp(d)), (d >= 0).astype(d.dtype)]
+
+    def square(z: jax.Array, top: jax.Array) -> list[jax.Array]:
+        return [jnp.where(widen(z) >= top, 0, jnp.exp(2 * (widen(z) - top)))]
+
+    def second(z: jax.Array, top: jax.Array) -> list[jax.Array]:
+        return [jnp.where(widen(z) >= top, -jnp.inf, widen(z))]
+
+    def true(z: jax.Array, y: jax.Array) -> list[jax.Array]:
+        return [jnp.where(y > 0, -widen(z), -jnp.inf)]
+
+    operands = z, top[..., None]
+    rest, ties = reduce(terms, (SUM, SUM), *operands)
+    is_soft = labels.ndim == z.ndim
+    return RowSummary(
+        top=top,
+        excess=rest + (ties - 1),
+        squares=reduce(square, (SUM,), *operands)[0] + (ties - 1),
+        margin=margins(reduce, z, labels, top),
+        peak=jnp.zeros_like(top),
+        guess=first_at_least(reduce, z, top),
+        ties=ties,
+        gap=top - reduce(second, (MAX,), *operands)[0],
+        true_logit=-reduce(true, (MAX,), z, labels)[0] if is_soft else widen(pick(z, labels)),
+    )
+
+
+def _plain_summary(found: RowSummary, z: jax.Array, labels: jax.Array) -> RowSummary:
+    usable = jnp.isfinite(found.top + found.excess)
+    d = jnp.where(usable[..., None], widen(z) - found.top[..., None], 0)
+    return found._replace(
+        excess=jnp.sum(jnp.exp(d), axis=-1) - 1,
+        squares=jnp.sum(jnp.exp(2 * d), axis=-1) - 1,
+        margin=plain_margins(d, labels),
+        peak=-plain_margins(d, found.guess),
+    )
