@@ -11,6 +11,11 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.floor import floor_matters
+from jaxcal._src.solvers.intercept import (
+    InterceptOptimum,
+    find_optimum_with_intercept,
+    shift_matters,
+)
 from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
 Decomposition = dict[str, jax.Array]
@@ -23,31 +28,43 @@ def loss_decomposition(
     logits: Scores = None,
     sample_weight: Weights = None,
     eps: float = EPS,
+    intercept: bool = False,
 ) -> Decomposition:
     """Splits log loss into what a temperature removes and what it leaves.
 
-    See Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
-    Gradients pass through the optimal temperature implicitly.
+    The refinement loss is the least log loss of softmax(z / T), or with `intercept` of
+    softmax(z / T + b). Gradients pass through the optimum implicitly. On two classes, a call
+    outside `jit` warns if it has no `intercept` and one would remove much of that loss.
 
     Args:
-        y_true: Labels: indices, or one-hot or soft rows.
-        y_pred: Probabilities: `(n,)` or `(n, 1)` if binary, else `(..., k)`.
-        logits: Logits instead, in the same shapes.
+        y_true: Labels: class indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
+        logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
-        eps: The floor of a probability before its logarithm.
+        eps: The floor of a probability before its logarithm. Logits are never floored.
+        intercept: Also fit a bias for each class, so that a shift of the logits counts as
+            calibration. Class weights, downsampling and a new base rate all cause one.
 
     Returns:
         A dict of scalars: `total_loss`; `optimal_temperature`; `refinement_loss`, the loss at
         that temperature; `calibration_loss`, their difference, never negative;
-        `calibration_fraction`, its share of the total; and `status`.
+        `calibration_fraction`, its share of the total; and `status`. With `intercept` it also has
+        `optimal_bias`, the b of shape `(k,)`, which sums to 0. Binary scores have k = 2, and
+        their log-odds gain `b[1] - b[0]`.
+
+    References:
+        Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
+
+        Alexandari, Kundaje and Shrikumar, "Maximum likelihood with bias-corrected calibration is
+        hard-to-beat at label shift adaptation", ICML 2020.
 
     Example:
         >>> parts = jaxcal.loss_decomposition([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])
         >>> print(f"{parts['total_loss']:.4f} {parts['refinement_loss']:.4f}")
         0.5108 0.5105
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=True)
-    return calls.run(decompose_samples, inputs)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=not intercept)
+    return calls.run(decompose_samples, inputs, intercept=bool(intercept))
 
 
 def ts_refinement_loss(
@@ -57,10 +74,33 @@ def ts_refinement_loss(
     logits: Scores = None,
     sample_weight: Weights = None,
     eps: float = EPS,
+    intercept: bool = False,
 ) -> jax.Array:
-    """The log loss at the best temperature: `loss_decomposition`'s `refinement_loss`."""
-    parts = loss_decomposition(y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps)
-    return parts["refinement_loss"]
+    """The log loss at the best temperature: what temperature scaling cannot remove.
+
+    Args:
+        y_true: Labels: class indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
+        logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
+        sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
+        eps: The floor of a probability before its logarithm. Logits are never floored.
+        intercept: Also fit a bias for each class, so that a shift of the logits counts as
+            calibration. Class weights, downsampling and a new base rate all cause one.
+
+    Returns:
+        The `refinement_loss` of `loss_decomposition`. Under `jit` it is NaN if the input is
+        invalid.
+
+    References:
+        Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
+
+    Example:
+        >>> print(f"{jaxcal.ts_refinement_loss([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]):.4f}")
+        0.5105
+    """
+    return loss_decomposition(
+        y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps, intercept=intercept
+    )["refinement_loss"]
 
 
 def calibration_loss(
@@ -70,22 +110,51 @@ def calibration_loss(
     logits: Scores = None,
     sample_weight: Weights = None,
     eps: float = EPS,
+    intercept: bool = False,
 ) -> jax.Array:
-    """The log loss that the best temperature removes: `loss_decomposition`'s `calibration_loss`."""
-    parts = loss_decomposition(y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps)
-    return parts["calibration_loss"]
+    """The log loss that the best temperature removes. It is never negative.
+
+    Args:
+        y_true: Labels: class indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
+        logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
+        sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
+        eps: The floor of a probability before its logarithm. Logits are never floored.
+        intercept: Also fit a bias for each class, so that a shift of the logits counts as
+            calibration. Class weights, downsampling and a new base rate all cause one.
+
+    Returns:
+        The `calibration_loss` of `loss_decomposition`. Under `jit` it is NaN if the input is
+        invalid.
+
+    References:
+        Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
+
+    Example:
+        >>> print(f"{jaxcal.calibration_loss([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]):.4f}")
+        0.0003
+    """
+    return loss_decomposition(
+        y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps, intercept=intercept
+    )["calibration_loss"]
 
 
 @calls.uses_eps
-def decompose_samples(samples: Samples) -> calls.Flagged:
+def decompose_samples(samples: Samples, intercept: bool = False) -> calls.Flagged:
     """`loss_decomposition` on checked data, as a kernel."""
+    if intercept:
+        best = find_optimum_with_intercept(samples)
+        parts = from_optimum(best) | {"optimal_bias": best.bias}
+        return calls.Flagged(parts, {Caution.FLOOR: floor_matters(samples, best.beta, best.bias)})
     optimum = find_optimum(samples)
-    return calls.Flagged(
-        from_optimum(optimum), {Caution.FLOOR: floor_matters(samples, optimum.beta)}
-    )
+    cautions = {
+        Caution.FLOOR: floor_matters(samples, optimum.beta),
+        Caution.SHIFT: shift_matters(samples, optimum),
+    }
+    return calls.Flagged(from_optimum(optimum), cautions)
 
 
-def from_optimum(optimum: Optimum) -> Decomposition:
+def from_optimum(optimum: Optimum | InterceptOptimum) -> Decomposition:
     """The public form of a solver's result."""
     parts = split_loss(optimum.total_loss, optimum.refinement_loss, optimum.status)
     return parts | {"optimal_temperature": 1 / optimum.beta}
