@@ -95,7 +95,8 @@ def find_optimum_with_intercept(
 def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
     """Whether an intercept would remove a material share of the refinement loss, beyond chance.
 
-    It is a score test at the temperature's `optimum`, and is false for more than two classes.
+    It is a score test at the temperature's `optimum`. It is false for more than two classes, and
+    where only one occurs, since an intercept would then remove everything and mean nothing.
     """
     if samples.raw.classes != 2:
         return False
@@ -105,17 +106,19 @@ def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
         u = jnp.clip(optimum.beta * s, -80, 80)
         _, residual, variance = intercept_losses.logistic_terms(u, t)
         g, h = w * residual, w * variance
-        return [g, g * u, h, h * u, h * u * u, g * residual, w * w]
+        return [g, g * u, h, h * u, h * u * u, g * residual, w * w, w * t, w * (1 - t)]
 
     rows = intercept_losses.log_odds(samples), samples.outcomes().ravel(), samples.share.ravel()
-    g0, g1, h0, h1, h2, scatter, squares = _reduce_heavy_terms(terms, (reductions.SUM,) * 7, *rows)
+    sums = _reduce_heavy_terms(terms, (reductions.SUM,) * 9, *rows)
+    g0, g1, h0, h1, h2, scatter, squares, ones, zeros = sums
     centre = ratio(h1, h0)
     slope, curvature = g1 - centre * g0, jnp.maximum(h2 - centre * h1, 1e-6 * h2)
     growth = jnp.maximum(-ratio(slope, curvature), -1)
     gain = ratio(g0 * g0, 2 * h0) - growth * (slope + growth * curvature / 2)
     # Weights below 1 are no counts, and residuals that scatter more than q(1 - q) prove less.
     count = jnp.maximum(samples.total, ratio(1, squares)) * ratio(h0, jnp.maximum(h0, scatter))
-    return (gain > _MATERIAL_SHARE * optimum.refinement_loss) & (2 * count * gain > _BEYOND_CHANCE)
+    material = gain > _MATERIAL_SHARE * optimum.refinement_loss
+    return material & (2 * count * gain > _BEYOND_CHANCE) & (ones > 0) & (zeros > 0)
 
 
 @jax.custom_jvp
