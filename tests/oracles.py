@@ -91,3 +91,10 @@ def binned(y, p, edges):
 def calibration_error(y, p, bins=15):
     count, forecast, frequency = binned(y, p, np.arange(bins + 1) / bins)
     return count @ np.abs(frequency - forecast) / len(y)
+
+
+def rare_events(n=200_000):
+    """Labels of which 1 in 200 is positive, and their true float64 log-odds."""
+    rng = np.random.default_rng(0)
+    z = rng.normal(-6, 1.2, n)
+    return (rng.random(n) < special.expit(z)).astype(int), z

@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -59,3 +61,54 @@ def test_a_falling_binary_map_is_reported():
     with pytest.warns(jaxcal.CalibrationWarning, match="NOT_RISING"):
         calibrator = jaxcal.fit_vector_scaling(y, logits=s + 6)
     assert np.diff(calibrator(logits=np.sort(s) + 6)).min() < 0
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_very_uneven_weights_give_the_optimum_or_say_so(seed):
+    rng = np.random.default_rng(seed)
+    w = np.ones(400)
+    w[rng.choice(400, 1 + seed % 3)] = 10.0 ** (2 + seed)
+    w = np.round(np.exp(3 * rng.normal(size=400))) if seed == 7 else w
+    with warnings.catch_warnings(action="ignore", category=jaxcal.CalibrationWarning):
+        fitted = jaxcal.fit_vector_scaling(Y, logits=Z, sample_weight=w)
+    assert fitted.status == jaxcal.Status.OK or (
+        fitted.status == jaxcal.Status.MAX_ITER and 2 < seed < 7
+    )
+    if fitted.status == jaxcal.Status.OK:
+        np.testing.assert_allclose(fitted(logits=Z), by_newton(w, fitted.temperature), atol=5e-3)
+
+
+def by_newton(w, temperature):
+    """Vector scaling's probabilities on Y and Z, by Newton's method with the exact Hessian."""
+    q = special.softmax(Z.astype(np.float64) / float(temperature), axis=-1)
+    x, eye, v = np.log((w.sum() * q + 1 / 5) / (w.sum() + 1)), np.eye(5), np.zeros(10)
+    features = np.concatenate([x[:, None] * eye, np.ones((400, 1, 1)) * eye], axis=-1)
+    for _ in range(300):
+        q = special.softmax(x + features @ v, axis=-1)
+        centred = features - np.einsum("nk,nkf->nf", q, features)[:, None]
+        hessian = np.einsum("nk,nkf,nkg->fg", w[:, None] * q, centred, centred) + 10 * np.eye(10)
+        step = np.linalg.solve(hessian, 10 * v - w @ centred[np.arange(400), Y])
+        v -= step / max(1, np.abs(centred @ step).max())
+    assert np.abs(step).max() < 1e-6
+    return q
+
+
+@pytest.mark.slow
+def test_a_large_shift_points_to_an_intercept():
+    y, z = oracles.rare_events()
+    assert jaxcal.fit_vector_scaling(y, logits=z).status == jaxcal.Status.OK
+    with pytest.warns(jaxcal.CalibrationWarning, match="intercept=True"):
+        jaxcal.fit_vector_scaling(y, logits=z + 6)
+
+
+def test_cautions_on_many_classes():
+    def causes(*args, **kwargs):
+        with pytest.warns(jaxcal.CalibrationWarning) as caught:
+            jaxcal.fit_vector_scaling(Y, *args, **kwargs)
+        return {each.message.cause for each in caught}
+
+    w = np.full(400, 1 / 400)
+    assert causes(logits=Z, sample_weight=w) == {jaxcal.Caution.WEIGHTS_AS_COUNTS}
+    assert jaxcal.Caution.SHIFT in causes(logits=Z + np.float32([0, 0, 0, 0, 300]))
+    mild = jaxcal.fit_vector_scaling(Y, logits=Z, sample_weight=np.linspace(0.9, 1.1, 400))
+    assert mild.status == jaxcal.Status.OK

@@ -1,9 +1,12 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
-from scipy import special
+from scipy import optimize, special
 
 import jaxcal
+from jaxcal import Caution
 from tests import oracles
 
 Y, Z = oracles.multiclass()
@@ -64,8 +67,11 @@ def test_apply_to_bad_input():
 
 def test_calibrator_remembers_eps():
     y, s = oracles.binary()
-    fitted = jaxcal.fit_temperature(y, special.expit(s), eps=1e-3)
-    assert fitted(0.0) == pytest.approx(special.expit(np.log(1e-3) / fitted.temperature), rel=1e-5)
+    with pytest.warns(jaxcal.CalibrationWarning, match="FLOOR"):
+        fitted = jaxcal.fit_temperature(y, special.expit(s), eps=1e-3)
+    with pytest.warns(jaxcal.CalibrationWarning, match="FLOOR"):
+        floor = fitted(0.0)
+    assert floor == pytest.approx(special.expit(np.log(1e-3) / fitted.temperature), rel=1e-5)
 
 
 def test_a_batch_of_calibrators_needs_vmap():
@@ -74,3 +80,78 @@ def test_a_batch_of_calibrators_needs_vmap():
         batch(logits=Z)
     first, second = jax.vmap(lambda cal, z: cal(logits=z))(batch, np.stack([Z, 2 * Z]))
     np.testing.assert_allclose(first, second, atol=1e-5)
+
+
+def causes(caught):
+    return {each.message.cause for each in caught}
+
+
+def test_options_padded_with_zeros():
+    y, p = [0] * 7 + [1] * 3, np.tile([1 - 1e-6, 1e-6, 0, 0, 0, 0], (10, 1))
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"logits=np\.log\(p\)") as caught:
+        assert jaxcal.fit_temperature(y, p).temperature == pytest.approx(8.807, rel=1e-3)
+    assert causes(caught) == {Caution.FLOOR}
+    with np.errstate(divide="ignore"):
+        found = jaxcal.find_optimal_temperature(y, logits=np.log(p))
+    assert found == pytest.approx(16.3054, rel=1e-5)
+
+
+def test_smoothing_by_weights_that_are_not_counts():
+    w = np.full(400, 1 / 400)
+    with pytest.warns(jaxcal.CalibrationWarning, match="SamplingWeights") as caught:
+        fitted = jaxcal.fit_temperature(Y, logits=Z, sample_weight=w, smoothing=True)
+    assert (causes(caught), fitted.smoothing) == ({Caution.WEIGHTS_AS_COUNTS}, pytest.approx(0.5))
+    assert jaxcal.fit_temperature(Y, logits=Z, sample_weight=w).smoothing == 0
+    for quiet in (jaxcal.SamplingWeights(w), np.linspace(0.9, 1.1, 400)):
+        fitted = jaxcal.fit_temperature(Y, logits=Z, sample_weight=quiet, smoothing=True)
+        assert fitted.smoothing == pytest.approx(1 / 401, rel=1e-4)
+
+
+def test_from_hidden_states():
+    rng = np.random.default_rng(0)
+    hidden, unembedding = (rng.standard_normal(x, np.float32) for x in ((400, 4), (4, 6)))
+    z, projected = hidden @ unembedding, jaxcal.Projected(hidden, unembedding)
+    y = (z / 2 + rng.gumbel(size=z.shape)).argmax(-1)
+    fitted = jaxcal.fit_temperature(y, logits=projected)
+    assert fitted.temperature == pytest.approx(oracles.temperature(y, z), rel=1e-5)
+    assert fitted.fitted_classes == 6
+    for call in (fitted, functools.partial(jaxcal.fit_temperature, y, intercept=True)):
+        with pytest.raises(jaxcal.InputError, match="cannot take Projected"):
+            call(logits=projected)
+
+
+def test_an_intercept_agrees_with_the_oracle():
+    z = Z + np.arange(5, dtype=np.float32)
+    best = optimize.minimize(
+        lambda v: 400 * oracles.log_loss(Y, v[0] * z + v[1:]) + 5e-4 * v[1:] @ v[1:],
+        np.eye(6)[0],
+        tol=1e-8,
+    ).x
+    fitted = jaxcal.fit_temperature(Y, logits=z, intercept=True)
+    assert fitted.temperature == pytest.approx(1 / best[0], rel=1e-4)
+    np.testing.assert_allclose(fitted.bias, best[1:] - best[1:].mean(), atol=1e-3)
+    q = special.softmax(best[0] * z + best[1:], axis=-1)
+    np.testing.assert_allclose(fitted(logits=z), q, atol=1e-4)
+    entry = fitted.to_entry()
+    assert (entry["method"], entry["weights"], entry["smoothing"]) == ("vector_scaling", [1] * 5, 0)
+    assert fitted.summary().startswith(f"T = {1 / best[0]:.3f}"[:-1])
+    with pytest.raises(jaxcal.InputError, match="smoothing does not go with"):
+        jaxcal.fit_temperature(Y, logits=z, intercept=True, smoothing=True)
+
+
+@pytest.mark.slow
+def test_a_shift_is_named_and_removed():
+    y, z = oracles.rare_events()
+    assert jaxcal.fit_temperature(y, logits=z).status == jaxcal.Status.OK
+    with pytest.warns(jaxcal.CalibrationWarning, match="intercept=True") as caught:
+        jaxcal.fit_temperature(y, logits=z + 5)
+    assert causes(caught) == {Caution.SHIFT}
+    for shift in (0, 5, 7):
+        fitted = jaxcal.fit_temperature(y, logits=z + shift, intercept=True)
+        assert fitted.temperature == pytest.approx(1.02057, rel=1e-4)
+        loss = oracles.log_loss(y, oracles.to_logits(fitted(logits=z + shift)))
+        assert loss == pytest.approx(0.028196, abs=1e-6)
+    fit = functools.partial(jaxcal.fit_temperature, y, logits=z + 7, intercept=True)
+    with pytest.warns(jaxcal.CalibrationWarning, match="WEIGHTS_AS_COUNTS"):
+        fit(sample_weight=np.full(len(y), 1 / len(y)))
+    assert fit(sample_weight=np.full(len(y), 0.5)).temperature == pytest.approx(1.02057, rel=1e-4)

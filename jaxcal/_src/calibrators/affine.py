@@ -5,42 +5,55 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import lax
+from jax.typing import ArrayLike
 
+from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
-from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import entries, temperature
-from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.base.status import Caution, Status
+from jaxcal._src.calibrators import entries, tempering
+from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
 from jaxcal._src.calibrators.entries import Entry
-from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import EPS, Predictions
-from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.arguments import Data, Scalar
+from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
+from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.floor import floor_matters
+from jaxcal._src.solvers.affine import affine_map, solve_affine
+from jaxcal._src.solvers.temperature import find_optimum
 
 _MOST_MATRIX_CLASSES = 2048
+_MATERIAL_PENALTY, _MATERIAL_SHIFT = 1e-3, 2e-2  # Shares of the loss.
+_BEYOND_CHANCE = 15.0  # χ² with one degree of freedom passes this once in 10,000 times.
 
 
 class Affine(Calibrator):
     """The calibrator softmax(W·x + b), where x is the log of a smoothed temperature scaling.
 
+    Vector and matrix scaling return it. So does `fit_temperature(intercept=True)`, with weights
+    of 1 and no smoothing, which make it softmax(z / T + b).
+
     Attributes:
         temperature: That of the first stage; see `Temperature`.
         smoothing: Likewise.
-        weights: W: `(k, k)` for matrix scaling, or its `(k,)` diagonal for vector scaling.
-        bias: b, of shape `(k,)`.
+        weights: W: `(k, k)` for matrix scaling, or else its `(k,)` diagonal.
+        bias: b, of shape `(k,)`. Binary scores have two classes.
         status: How the fit ended.
         eps: The floor of a probability before its logarithm.
+
+    Example:
+        >>> print(f"{jaxcal.Affine(1.0, 0.0, weights=[2.0, 2.0], bias=[0.0, 0.0])(0.75):.1f}")
+        0.9
     """
 
-    temperature: Any
-    smoothing: Any
-    weights: Any
-    bias: Any
-    status: Any = 0
+    temperature: ArrayLike
+    smoothing: ArrayLike
+    weights: ArrayLike
+    bias: ArrayLike
+    status: ArrayLike = 0
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:
@@ -50,28 +63,35 @@ class Affine(Calibrator):
 
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
-        first = Temperature.from_entry(entry)
+        temperature, smoothing = tempering.read(entry)
         weights = entries.read(entry, "weights", 2 if entry["method"] == "matrix_scaling" else 1)
         bias = entries.read(entry, "bias", 1)
         if set(weights.shape) != {len(bias)} or len(bias) < 2:
-            raise ValueError(f'"weights" has shape {weights.shape}, but "bias" has {bias.shape}')
-        status = np.int32(Status.OK if rises(weights, first.smoothing) else Status.NOT_RISING)
-        return cls(first.temperature, first.smoothing, weights, bias, status, first.eps)
+            raise entries.damaged(f'"weights" has shape {weights.shape}, but "bias" {bias.shape}')
+        status = np.int32(Status.OK if rises(weights, smoothing) else Status.NOT_RISING)
+        return cls(temperature, smoothing, weights, bias, status, entries.read_eps(entry))
 
-    def _known_classes(self) -> int:
+    def summary(self) -> str:
+        if np.any(self.smoothing) or np.any(np.asarray(self.weights) != 1):
+            return ""
+        b = np.asarray(self.bias, float)
+        shift = f" = {b[1] - b[0]:.5g}" if len(b) == 2 else f"s from {min(b):.3g} to {max(b):.3g}"
+        return f"T = {np.asarray(self.temperature, float):.5g}, intercept{shift}"
+
+    def _fixed_classes(self) -> int:
         return np.shape(self.bias)[-1]
 
-    def _check(self, predictions: Predictions) -> None:
-        if predictions.classes != jnp.shape(self.bias)[-1]:
-            raise ValueError(
-                f"This calibrator was fitted on {jnp.shape(self.bias)[-1]} classes, but "
-                f"{predictions.name} has shape {predictions.values.shape}."
-            )
-
     def _calibrate(self, predictions: Predictions) -> Predictions:
-        x = Temperature(self.temperature, self.smoothing)._log_probabilities(predictions)
+        x = jax.nn.log_softmax(tempering.tempered(predictions, self.temperature, self.smoothing))
         weights, bias = jnp.asarray(self.weights, x.dtype), jnp.asarray(self.bias, x.dtype)
-        return as_logits(_transform(x, weights, bias), predictions)
+        return as_logits(affine_map(x, weights, bias), predictions)
+
+
+def with_intercept(
+    temperature: jax.Array, bias: jax.Array, status: ArrayLike, eps: float = EPS
+) -> Affine:
+    """The calibrator softmax(z / T + b)."""
+    return Affine(temperature, jnp.zeros_like(temperature), jnp.ones_like(bias), bias, status, eps)
 
 
 def rises(w: Any, smoothing: Any) -> Any:
@@ -89,126 +109,144 @@ def rises(w: Any, smoothing: Any) -> Any:
 
 def fit_vector_scaling(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
-    l2: Any = 1.0,
-    max_iter: Any = 500,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    l2: Scalar = 1.0,
+    max_iter: Scalar = 500,
     eps: float = EPS,
 ) -> Affine:
-    """Fits a scale and a bias for each class, after a smoothed temperature (SVS).
+    """Fits a scale and a bias for each class, for classes that are miscalibrated differently.
 
-    It minimises the mean log loss of softmax((1 + v)·x + b), plus l2·k/n·(‖v‖² + ‖b‖²), by L-BFGS.
+    With x the log of a smoothed temperature scaling, it minimises the mean log loss of
+    softmax((1 + v)·x + b), plus l2·k/n·(‖v‖² + ‖b‖²). The penalty keeps it near the temperature,
+    so for a large shift of the logits use `fit_temperature(intercept=True)`.
+
+    Args:
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
+        logits: Logits instead.
+        sample_weight: Weights, a boolean mask or `SamplingWeights`. Their sum is n.
+        l2: The strength of the penalty.
+        max_iter: The most steps of L-BFGS.
+        eps: The floor of a probability before its logarithm.
+
+    Returns:
+        An `Affine` whose `weights` have shape `(k,)`. It can change the predicted class.
+
+    References:
+        Berta et al., "Structured matrix scaling for multi-class calibration", arXiv 2511.03685.
+
+    Example:
+        >>> calibrator = jaxcal.fit_vector_scaling([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])
+        >>> print(calibrator.weights.shape, f"{calibrator(0.5):.2f}")
+        (2,) 0.50
     """
-    return _run(y_true, y_pred, logits, sample_weight, l2, max_iter, eps, full=False)
+    return _run(read_inputs(y_true, y_pred, logits, sample_weight, eps), l2, max_iter, full=False)
 
 
 def fit_matrix_scaling(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
-    l2: Any = 1.0,
-    max_iter: Any = 500,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    l2: Scalar = 1.0,
+    max_iter: Scalar = 500,
     eps: float = EPS,
 ) -> Affine:
-    """Fits a full matrix and a bias, after a smoothed temperature (SMS), for up to 2,048 classes.
+    """Fits a full matrix and a bias, for up to 2,048 classes that have many rows each.
 
-    It adds to `fit_vector_scaling` an off-diagonal M, with the penalty l2·k(k - 1)/n·‖M‖².
+    With x the log of a smoothed temperature scaling, it minimises the mean log loss of
+    softmax((I + diag(v) + M)·x + b), plus l2·k/n·(‖v‖² + ‖b‖² + (k - 1)·‖M‖²). M is off-diagonal.
+
+    Args:
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
+        logits: Logits instead.
+        sample_weight: Weights, a boolean mask or `SamplingWeights`. Their sum is n.
+        l2: The strength of the penalty.
+        max_iter: The most steps of L-BFGS.
+        eps: The floor of a probability before its logarithm.
+
+    Returns:
+        An `Affine` whose `weights` have shape `(k, k)`. It can change the predicted class.
+
+    References:
+        Berta et al., "Structured matrix scaling for multi-class calibration", arXiv 2511.03685.
+
+    Example:
+        >>> calibrator = jaxcal.fit_matrix_scaling([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])
+        >>> print(calibrator.weights.shape, f"{calibrator(0.5):.2f}")
+        (2, 2) 0.50
     """
-    return _run(y_true, y_pred, logits, sample_weight, l2, max_iter, eps, full=True)
-
-
-def _run(
-    y_true: Data, y_pred: Data, logits: Data, w: Data, l2: Any, steps: Any, eps: float, full: bool
-) -> Affine:
-    inputs = read_inputs(y_true, y_pred, logits, w, eps)
-    if full and inputs.predictions.classes > _MOST_MATRIX_CLASSES:
-        raise ValueError(
-            f"Matrix scaling takes at most {_MOST_MATRIX_CLASSES} classes, got "
-            f"{inputs.predictions.classes}. Use fit_vector_scaling."
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
+    if (classes := inputs.predictions.classes) > _MOST_MATRIX_CLASSES:
+        raise InputError(
+            f"Matrix scaling takes at most {_MOST_MATRIX_CLASSES} classes, got {classes}. Use "
+            "fit_vector_scaling.",
+            argument=inputs.predictions.name,
+            fault=Fault.CLASSES,
         )
-    l2, steps = arguments.number(l2, "l2"), arguments.number(steps, "max_iter")
-    return calls.run(_fit, inputs, l2, steps, full=full)
+    return _run(inputs, l2, max_iter, full=True)
+
+
+def _run(inputs: Inputs, l2: Scalar, max_iter: Scalar, *, full: bool) -> Affine:
+    l2, max_iter = arguments.number(l2, "l2"), arguments.number(max_iter, "max_iter")
+    return run_fit(_fit, inputs, l2, max_iter, full=full)
 
 
 @calls.uses_eps
-def _fit(samples: Samples, l2: Any, max_iter: Any, *, full: bool) -> Affine:
-    first = temperature.fit_samples(samples, True)
-    k = samples.raw.classes
-    x = first._log_probabilities(samples.predictions).reshape(-1, k)
-    targets, share = samples.targets().reshape(-1, k), samples.share.reshape(-1, 1)
-    unit = jnp.asarray(l2, x.dtype) * k / samples.total
-    identity = jnp.eye(k, dtype=x.dtype) if full else jnp.ones(k, x.dtype)
-    penalty = unit * (identity + (1 - identity) * (k - 1))
-
-    # L-BFGS works on centred features, scaled to unit curvature at the start. Raw log
-    # probabilities are far from centred, and take several times as many steps.
-    curvature = share * jnp.exp(x) * (1 - jnp.exp(x))
-    by_bias = jnp.sum(curvature, axis=0) + 2 * unit
-    first_moment, second_moment = (_pair(curvature, power, full) for power in (x, x * x))
-    centre = first_moment / (by_bias[:, None] if full else by_bias)
-    by_weight = jnp.maximum(second_moment - centre * first_moment, 0) + 2 * penalty
-
-    def unpack(params: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        change = params[0] * lax.rsqrt(by_weight)
-        offset = jnp.sum(change * centre, axis=1) if full else change * centre
-        return change, params[1] * lax.rsqrt(by_bias) - offset
-
-    def objective(params: tuple[jax.Array, jax.Array]) -> jax.Array:
-        change, bias = unpack(params)
-        log_q = jax.nn.log_softmax(_transform(x, identity + change, bias))
-        ridge = jnp.sum(penalty * change**2) + unit * jnp.sum(bias**2)
-        return ridge - jnp.sum(share * targets * log_q)
-
-    valid = samples.valid & arguments.in_range(l2)
-    start = jnp.zeros_like(by_weight), jnp.zeros_like(by_bias)
-    params, converged = _minimise(objective, start, valid, max_iter)
-    change, bias = unpack(params)
-    ranking = jnp.where(rises(identity + change, first.smoothing), Status.OK, Status.NOT_RISING)
-    status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
-    fitted = Affine(first.temperature, first.smoothing, identity + change, bias, status, first.eps)
-    return calls.void_unless(valid, fitted)
-
-
-def _minimise(objective: Any, start: Any, valid: jax.Array, max_iter: Any) -> tuple[Any, jax.Array]:
-    """Runs L-BFGS until the gradient is small, and says whether it became so."""
-    solver = optax.lbfgs()
-    tolerance = 1e-8 if start[0].dtype == jnp.float64 else 1e-5
-
-    def is_steep(gradient: Any) -> jax.Array:
-        return ~(optax.tree.norm(gradient, ord="inf") <= tolerance)
-
-    def step(carry: Any) -> Any:
-        params, state, value, gradient, steps = carry
-        updates, state = solver.update(
-            gradient, state, params, value=value, grad=gradient, value_fn=objective
-        )
-        value, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
-        params = optax.apply_updates(params, updates)
-        return params, state, value.astype(carry[2].dtype), gradient, steps + 1
-
-    params, _, _, gradient, _ = lax.while_loop(
-        lambda carry: valid & is_steep(carry[3]) & (carry[4] < max_iter),
-        step,
-        (start, solver.init(start), *jax.value_and_grad(objective)(start), 0),
+def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array, *, full: bool) -> calls.Flagged:
+    first, smoothing, k = (
+        find_optimum(samples),
+        tempering.uniform_share(samples),
+        samples.raw.classes,
     )
-    return params, ~is_steep(gradient)
+    x = tempering.tempered(samples.predictions, 1 / first.beta, smoothing).reshape(-1, k)
+    targets, share = samples.targets().reshape(-1, k), samples.share.reshape(-1, 1)
+    strength = jnp.asarray(l2, x.dtype) * k
+    valid = samples.valid & arguments.in_range(l2)
+    unit = strength / samples.total
+    weights, bias, converged = solve_affine(x, targets, share, unit, valid, max_iter, full=full)
+    ranking = jnp.where(rises(weights, smoothing), Status.OK, Status.NOT_RISING)
+    status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
+    fitted = Affine(1 / first.beta, smoothing, weights, bias, status, samples.raw.eps)
+
+    log_q = jax.nn.log_softmax(affine_map(x, weights, bias))
+    q, loss = jnp.exp(log_q), -jnp.sum(share * targets * log_q)
+    # What the biases would gain, were the penalty that of sampling weights.
+    other = strength / samples.effective_size
+    stiffness = jnp.sum(share * q * (1 - q), axis=0) + 2 * other
+    is_penalised = jnp.sum(2 * ((unit - other) * bias) ** 2 / stiffness) > _MATERIAL_PENALTY * loss
+    gain = _gain_of_rescaling(samples.predictions.class_logits().reshape(-1, k), targets, share, q)
+    cautions = {
+        Caution.FLOOR: floor_matters(samples, first.beta),
+        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss)
+        & (2 * samples.total * gain > _BEYOND_CHANCE),
+        Caution.WEIGHTS_AS_COUNTS: tempering.smoothing_counts_weights(samples)
+        | (samples.has_fractional_counts & is_penalised),
+    }
+    return calls.Flagged(calls.void_unless(valid, fitted), cautions)
 
 
-def _pair(left: jax.Array, right: jax.Array, full: bool) -> jax.Array:
-    """Sums over rows of products of columns: all pairs, or each column with its own."""
-    return jnp.matmul(left.T, right, precision="highest") if full else jnp.sum(left * right, axis=0)
+def _gain_of_rescaling(
+    z: jax.Array, targets: jax.Array, share: jax.Array, q: jax.Array
+) -> jax.Array:
+    """The loss that adding a positive multiple of the centred logits z would take from q.
 
-
-def _transform(x: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
-    if weights.ndim == 2:
-        scaled = jnp.matmul(x, weights.T, precision="highest")
-    else:
-        scaled = x * jnp.broadcast_to(weights, x.shape)
-    return scaled + jnp.broadcast_to(bias, x.shape)
+    A shift flattens the first stage, whose scale the penalty then keeps the fit from restoring.
+    """
+    d = z - jnp.max(z, axis=1, keepdims=True)
+    live = d > -MASK_DEPTH
+    d = jnp.where(live, d, 0)
+    d -= jnp.sum(d, axis=1, keepdims=True) / jnp.sum(live, axis=1, keepdims=True)
+    h = jnp.where(live, share * q * (1 - q), 0)
+    centre = ratio(jnp.sum(h * d, axis=0, keepdims=True), jnp.sum(h, axis=0, keepdims=True))
+    d = jnp.where(live, d - centre, 0)
+    d -= jnp.sum(q * d, axis=1, keepdims=True)
+    return ratio(jnp.maximum(jnp.sum(share * targets * d), 0) ** 2, 2 * jnp.sum(share * q * d * d))
 
 
 Affine.register("vector_scaling", fit_vector_scaling, aliases=["vector"], complexity=5)

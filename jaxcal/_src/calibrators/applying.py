@@ -2,30 +2,44 @@
 
 import dataclasses
 import functools
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxcal._src.base.sharding import with_auto_axes
-from jaxcal._src.inputs.predictions import Predictions
-from jaxcal._src.passes import calls, faults
+from jaxcal._src.base.compilation import bounded_jit
+from jaxcal._src.base.sharding import compiled, fetch, with_auto_axes
+from jaxcal._src.base.status import Caution, warn_of
+from jaxcal._src.inputs import padding
+from jaxcal._src.inputs.predictions import SMALLEST_EPS, Predictions
+from jaxcal._src.passes import diagnosis, faults
 
 if TYPE_CHECKING:
     from jaxcal._src.calibrators.base import Calibrator
 
 _MASKED = -1e29  # Maps keep a masked class finite, below this, for the sake of gradients.
+_INVALID, _FLOORED = 1, 2
+_MATERIAL_CHANGE = 5e-3  # The probability that the floor may move within one row.
+_MATERIAL_TIES = 0.25  # The share of the rows that it may tie.
 
 
 def apply(calibrator: "Calibrator", predictions: Predictions, *, log: bool) -> jax.Array:
-    """The calibrated probabilities, or their logarithms."""
-    result, first_faults = _apply(calibrator, predictions, log)
-    if first_faults is not None and not isinstance(result, jax.core.Tracer):
-        rows = tuple(predictions.sample_shape)
-        rows = rows[:1] if predictions.is_binary and len(rows) == 2 else rows
-        if error := calls.describe(first_faults, rows):
+    """The calibrated probabilities, or their logarithms, in the caller's layout."""
+    rows, given = predictions.sample_shape, _padded(predictions)
+    result, flags = _apply(calibrator, given, log)
+    if not isinstance(result, jax.core.Tracer) and (found := fetch(flags)):
+        if found == _INVALID:
+            is_column = predictions.is_binary and predictions.axis is None
+            error = diagnosis.describe(compiled(_locate, given), rows[:1] if is_column else rows)
+            assert error is not None
             raise error
-    return result
+        if fetch(compiled(_floor_shows, calibrator, given, result, math.prod(rows), log=log)):
+            warn_of(caution_of(calibrator))
+    if given is not predictions:
+        result = padding.trim_rows(result, rows)
+    return result if predictions.axis in (None, -1) else jnp.moveaxis(result, -1, predictions.axis)
 
 
 def floored_at(predictions: Predictions, eps: float) -> Predictions:
@@ -33,28 +47,99 @@ def floored_at(predictions: Predictions, eps: float) -> Predictions:
     return dataclasses.replace(predictions, eps=eps)
 
 
-def _log_probabilities(predictions: Predictions) -> jax.Array:
-    if not predictions.is_logits:
-        return jnp.log(predictions.probabilities())
-    normalise = jax.nn.log_sigmoid if predictions.is_binary else jax.nn.log_softmax
-    log_q = normalise(predictions.logits())
-    return jnp.where(log_q < _MASKED, -jnp.inf, log_q)
+def caution_of(calibrator: "Calibrator") -> Caution:
+    """What this calibrator's `eps` is called: binary curves clip both ends."""
+    return Caution.CLIP if calibrator.binary_only else Caution.FLOOR
 
 
-@functools.partial(jax.jit, static_argnums=2)
-def _apply(calibrator: "Calibrator", predictions: Predictions, log: bool) -> tuple[jax.Array, Any]:
+def _is_floored(predictions: Predictions) -> jax.Array:
+    """Whether some class has a probability below `eps`."""
+    if predictions.is_logits:
+        return jnp.array(False)
+    least = predictions.values.astype(predictions.dtype)
+    least = jnp.minimum(least, predictions.complement()) if predictions.is_binary else least
+    return jnp.min(least) < predictions.eps
+
+
+def floor_moves(calibrator: "Calibrator", predictions: Predictions, q: jax.Array) -> jax.Array:
+    """Whether a row of `q`, the calibrated `predictions`, is another under the lowest floor."""
+    free = calibrator._calibrate(floored_at(predictions, SMALLEST_EPS))
+    change = jnp.abs(q - free.probabilities())
+    return jnp.max(change if free.is_binary else jnp.sum(change, axis=-1) / 2) > _MATERIAL_CHANGE
+
+
+def _padded(predictions: Predictions) -> Predictions:
+    """Host arrays in one of a few sizes. One row is such a size, which keeps serving quick."""
+    size, rows = padding.padded_size(predictions), predictions.sample_shape
+    if size is None or math.prod(rows) == 1:
+        return predictions
+    padded = predictions.map_rows(lambda x: padding.pad_rows(x, len(rows), size))
+    return dataclasses.replace(padded, axis=None)
+
+
+@functools.partial(bounded_jit, static_argnums=(2,))
+def _apply(
+    calibrator: "Calibrator", predictions: Predictions, log: bool
+) -> tuple[jax.Array, jax.Array | np.int32]:
+    """The result, and whether a row is `_INVALID` or else one is `_FLOORED`."""
+
+    def bad_rows(predictions: Predictions) -> jax.Array:
+        return faults.any_of(faults.inspect_predictions(predictions)[1])
+
     def calibrate(calibrator: "Calibrator", predictions: Predictions) -> jax.Array:
-        bad = faults.any_of(faults.inspect_predictions(predictions)[1])
+        bad = bad_rows(predictions)
         mapped = calibrator._calibrate(predictions.keep(~bad))
         values = _log_probabilities(mapped) if log else mapped.probabilities()
         return jnp.where(bad if predictions.is_binary else bad[..., None], jnp.nan, values)
 
-    def locate(predictions: Predictions) -> Any:
-        return calls.first_rows(faults.inspect_predictions(predictions)[1])
+    def flag(predictions: Predictions) -> jax.Array:
+        floored = _FLOORED * _is_floored(predictions)
+        return jnp.where(jnp.any(bad_rows(predictions)), _INVALID, floored)
 
     if predictions.values.size == 0:
-        return jnp.zeros(predictions.values.shape, predictions.dtype), None
+        return jnp.zeros(predictions.values.shape, predictions.dtype), np.int32(0)
     return (
         with_auto_axes(calibrate, calibrator, predictions, like=predictions.values),
-        with_auto_axes(locate, predictions),
+        with_auto_axes(flag, predictions),
     )
+
+
+def _log_probabilities(predictions: Predictions) -> jax.Array:
+    if not predictions.is_logits:
+        return jnp.log(predictions.probabilities())
+    z = predictions.logits()
+    if predictions.is_binary:
+        log_q = jax.nn.log_sigmoid(z)
+    else:
+        # The top class's own 1 stays out of the sum, which so keeps a logarithm near 0 exact.
+        d = z - jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True))
+        rest = jnp.sum(jnp.exp(d) - (d >= 0), axis=-1, keepdims=True)
+        log_q = d - jnp.log1p(rest + (jnp.sum(d >= 0, axis=-1, keepdims=True) - 1))
+    return jnp.where(log_q < _MASKED, -jnp.inf, log_q)
+
+
+def _locate(predictions: Predictions) -> diagnosis.FirstRows:
+    return diagnosis.first_rows(faults.inspect_predictions(predictions)[1])
+
+
+def _floor_shows(
+    calibrator: "Calibrator", predictions: Predictions, result: jax.Array, count: int, *, log: bool
+) -> jax.Array:
+    """Whether `eps` moves a row of `result` materially, or ties many of the first `count` rows."""
+    moves = floor_moves(calibrator, predictions, jnp.exp(result) if log else result)
+    if predictions.classes != 2:
+        return moves
+
+    def log_odds(predictions: Predictions) -> jax.Array:
+        return floored_at(predictions, SMALLEST_EPS).positive_class().logits().ravel()
+
+    free = calibrator._calibrate(floored_at(predictions, SMALLEST_EPS))
+    held = jnp.abs(log_odds(calibrator._calibrate(predictions)) - log_odds(free)) > 1e-3
+    held &= jnp.arange(held.size) < count
+    s = log_odds(predictions) if predictions.log_odds is None else predictions.log_odds.ravel()
+    ends = held[None] & jnp.stack([s < 0, s > 0])
+    # Scores that were equal already, as a forest's zeros are, lose nothing.
+    lowest = jnp.min(jnp.where(ends, s[None], jnp.inf), axis=1)
+    highest = jnp.max(jnp.where(ends, s[None], -jnp.inf), axis=1)
+    tied = ends & (lowest < highest)[:, None]
+    return moves | (jnp.sum(tied) > _MATERIAL_TIES * count)

@@ -6,16 +6,19 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import Record
-from jaxcal._src.calibrators import applying, entries, methods
+from jaxcal._src.calibrators import applying, entries, layouts, methods
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.calibrators.methods import Method
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.inputs.scores import read_predictions
+from jaxcal._src.inputs.scores import call_with, read_predictions
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 
 C = TypeVar("C", bound="Calibrator")
@@ -32,8 +35,6 @@ class Calibrator(Record):
     Attributes:
         status: How the fit ended. It is `OK` in a subclass that has no such field.
         eps: The floor of a probability before its logarithm; by default 2.2e-16.
-        fitted_classes: How many classes it was fitted on, or None if that is not known. It is not
-            part of the pytree, so it may be lost through `jax.jit` and `jax.tree.map`.
         head_metadata: What `save_calibration` stored with it, if it was loaded from a file.
         binary_only: Set it to True on a subclass that takes two classes only.
 
@@ -52,12 +53,20 @@ class Calibrator(Record):
 
     def __getattr__(self, name: str) -> Any:
         # As class attributes, these would become the defaults of subclasses' fields.
-        defaults = {"status": 0, "eps": EPS, "head_metadata": {}, "fitted_classes": None}
+        defaults = {"status": 0, "eps": EPS, "head_metadata": {}, "_fitted_columns": None}
         if name not in defaults:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return self._known_classes() if name == "fitted_classes" else defaults[name]
+        return defaults[name]
 
-    def __call__(self, y_pred: Data = None, *, logits: Data = None) -> jax.Array:
+    @property
+    def fitted_classes(self) -> int | None:
+        """How many classes it was fitted on, or None if that is not known.
+
+        It is not part of the pytree, so it may be lost through `jax.jit` and `jax.tree.map`.
+        """
+        return self._fixed_classes() or (self._fitted_columns and max(self._fitted_columns, 2))
+
+    def __call__(self, y_pred: Scores = None, *, logits: Scores = None) -> jax.Array:
         """Returns calibrated probabilities, in the shape given.
 
         Args:
@@ -65,17 +74,20 @@ class Calibrator(Record):
                 any other layout in `Binary` or `Multiclass`.
             logits: Logits instead, in the same shapes.
 
+        Warns:
+            CalibrationWarning: If flooring probabilities at `eps` changes the result materially.
+
         Raises:
             InputError: If the layout is not the one it was fitted on, or a row is invalid. Under
                 `jit` an invalid row is NaN, and only that row.
         """
         return applying.apply(self, self._read(y_pred, logits), log=False)
 
-    def log_probabilities(self, y_pred: Data = None, *, logits: Data = None) -> jax.Array:
+    def log_probabilities(self, y_pred: Scores = None, *, logits: Scores = None) -> jax.Array:
         """Returns the logarithms of the calibrated probabilities, exact where those underflow.
 
         Args:
-            y_pred: Probabilities, as in a call.
+            y_pred: Probabilities, as in a call. They are floored at `eps`, and logits are not.
             logits: Logits instead.
 
         Returns:
@@ -120,10 +132,10 @@ class Calibrator(Record):
     def fit(
         cls,
         y_true: Data,
-        y_pred: Data = None,
+        y_pred: Scores = None,
         *,
-        logits: Data = None,
-        sample_weight: Data = None,
+        logits: Scores = None,
+        sample_weight: Weights = None,
         **options: Hashable,
     ) -> Self:
         """Checks the data as every jaxcal function does, and fits by `estimate`, compiled.
@@ -132,8 +144,11 @@ class Calibrator(Record):
             y_true: Labels: indices, or one-hot or soft rows.
             y_pred: Probabilities.
             logits: Logits instead.
-            sample_weight: Weights or a boolean mask.
+            sample_weight: Weights, a boolean mask or `SamplingWeights`.
             **options: Keywords of `estimate`. They are static: each new value compiles again.
+
+        Returns:
+            The fitted calibrator.
         """
         inputs = read_inputs(y_true, y_pred, logits, sample_weight, getattr(cls, "eps", EPS))
         if cls.binary_only:
@@ -162,7 +177,7 @@ class Calibrator(Record):
             most_classes: See `Method`. It is 2 if the class is `binary_only`.
 
         Raises:
-            ValueError: If the name is that of a built-in method.
+            InputError: If the name is that of a built-in method.
         """
         most = 2 if cls.binary_only else most_classes
         methods.add(Method(name, fit or cls.fit, cls, tuple(aliases), complexity, most))
@@ -184,68 +199,67 @@ class Calibrator(Record):
         Fields may be arrays, dicts of them, None, or static JSON values. The status is left out.
 
         Raises:
-            ValueError: If it cannot be stored.
+            InputError: If it cannot be stored.
         """
         names = vars(type(self)).get("_method_names")
         if not names:
-            raise ValueError(f"its class has no name; call {type(self).__name__}.register(name)")
+            raise entries.damaged(f"it has no name; call {type(self).__name__}.register(name)")
         return {"method": names[0]} | entries.write_fields(self)
 
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
-        """The inverse of `to_entry`. Raises `ValueError` if the entry is damaged."""
+        """The inverse of `to_entry`. Raises `InputError` if the entry is damaged."""
         return cls(**entries.read_fields(cls, entry))
 
     def summary(self) -> str:
         """Its main parameters in one line, such as `T = 1.4664`, or "". Call it outside `jit`."""
         return ""
 
-    def _read(self, y_pred: Data, logits: Data) -> Predictions:
+    def _read(self, y_pred: Scores, logits: Scores) -> Predictions:
         predictions = read_predictions(y_pred, logits, self.eps)
-        self._check(predictions)
-        if jnp.ndim(self.status):
-            raise ValueError("This is a batch of calibrators. Apply it under jax.vmap.")
+        if np.ndim(self.status):
+            message = "This is a batch of calibrators. Apply it under jax.vmap."
+            raise InputError(message, argument="calibrator", fault=Fault.SHAPE)
+        fixed = self._fixed_classes()
+        if columns := self._fitted_columns or (1 if fixed == 2 else fixed):
+            layouts.check(predictions, columns, any_classes=fixed is None)
         return predictions
 
-    def _known_classes(self) -> int | None:
+    def _fixed_classes(self) -> int | None:
         """The number of classes, if the class or the fields' shapes fix it."""
         return 2 if self.binary_only else None
-
-    def _check(self, predictions: Predictions) -> None:
-        """Refuses predictions of a shape that this calibrator cannot take."""
-        if self.binary_only:
-            require_binary(predictions, f"This calibrator ({type(self).__name__})")
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
         """The calibrated predictions in the same shape: as logits, if that is more exact."""
         given = _finite_logits(predictions, self.binary_only)
         result = jnp.asarray(self.transform(given))
         if result.shape != given.shape:
-            raise ValueError(
+            raise InputError(
                 f"{type(self).__name__}.transform turned logits of shape {given.shape} into "
-                f"{result.shape}. It must keep the shape."
+                f"{result.shape}. It must keep the shape.",
+                argument="calibrator",
+                fault=Fault.SHAPE,
             )
         return as_logits(result, predictions)
 
 
-def remember(calibrator: C, classes: int) -> C:
-    """Notes on a new calibrator, outside its pytree, how many classes it was fitted on."""
-    if isinstance(calibrator, Calibrator) and calibrator.fitted_classes is None:
-        vars(calibrator)["fitted_classes"] = classes
+def remember(calibrator: C, predictions: Predictions) -> C:
+    """Notes on a new calibrator, outside its pytree, the layout that it was fitted on."""
+    if isinstance(calibrator, Calibrator):
+        vars(calibrator)["_fitted_columns"] = layouts.columns_of(predictions)
     return calibrator
 
 
-def run_fit(kernel: Callable[..., C], inputs: Inputs, *args: Any, **options: Any) -> C:
-    """`calls.run` for a kernel that returns a calibrator, which then remembers its classes."""
-    return remember(calls.run(kernel, inputs, *args, **options), inputs.predictions.classes)
+def run_fit(kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any) -> Any:
+    """`calls.run` for a kernel that returns a calibrator, which then remembers its layout."""
+    return remember(calls.run(kernel, inputs, *args, **options), inputs.predictions)
 
 
 def calibrated(calibrator: Callable[..., jax.Array], predictions: Predictions) -> Predictions:
     """Applies a calibrator, or any function called as one, to checked predictions in a kernel."""
     if isinstance(calibrator, Calibrator) and not _has_own_call(calibrator):
         return calibrator._calibrate(applying.floored_at(predictions, calibrator.eps))
-    values = predictions.values
-    q = calibrator(logits=values) if predictions.is_logits else calibrator(values)
+    q = jnp.reshape(call_with(calibrator, None, predictions), predictions.shape)
     return Predictions(q, None, False, predictions.is_binary, predictions.eps)
 
 
@@ -270,9 +284,16 @@ def _finite_logits(predictions: Predictions, as_log_odds: bool) -> jax.Array:
 
 
 @calls.uses_eps
-def _estimate(samples: Samples, *, cls: type[C], keywords: tuple[tuple[str, Any], ...]) -> C:
+def _estimate(
+    samples: Samples, *, cls: type[Calibrator], keywords: tuple[tuple[str, Hashable], ...]
+) -> Calibrator | calls.Flagged:
     shape = (-1,) if cls.binary_only else (-1, samples.raw.classes)
     targets = samples.outcomes() if cls.binary_only else samples.targets()
     logits = _finite_logits(samples.predictions, cls.binary_only)
     data = targets.reshape(shape), logits.reshape(shape), samples.weights.ravel()
-    return jax.tree.map(jnp.asarray, cls.estimate(*data, **dict(keywords)))
+    fitted = jax.tree.map(jnp.asarray, cls.estimate(*data, **dict(keywords)))
+    if samples.raw.is_logits or _has_own_call(fitted):
+        return fitted
+    q = fitted._calibrate(samples.predictions).probabilities()
+    moves = applying.floor_moves(fitted, samples.predictions, q)
+    return calls.Flagged(fitted, {applying.caution_of(fitted): moves})

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.inputs.predictions import EPS, check_eps
 
 Entry = dict[str, Any]
@@ -14,6 +15,11 @@ Entry = dict[str, Any]
 
 _LARGEST = float(np.finfo(np.float32).max)
 _KINDS = ("a finite number", "a list of finite numbers", "a matrix of finite numbers")
+
+
+def damaged(message: str, argument: str = "entry") -> InputError:
+    """The error for an entry that cannot be read, or a calibrator that cannot become one."""
+    return InputError(message, argument=argument, fault=Fault.STORED)
 
 
 def plain(calibrator: object, *names: str) -> Entry:
@@ -24,11 +30,11 @@ def plain(calibrator: object, *names: str) -> Entry:
 def read(entry: Entry, key: str, ndim: int = 0, default: float | None = None) -> Any:
     """A finite float64 number, vector or matrix, with every digit kept."""
     if key not in entry and default is None:
-        raise ValueError(f'"{key}" is missing')
+        raise damaged(f'"{key}" is missing')
     value = entry.get(key, default)
     boxed = np.array(value, dtype=object)
     if boxed.ndim != ndim or not _are_numbers(boxed):
-        raise ValueError(f'"{key}" must be {_KINDS[ndim]}, got {value!r:.40}')
+        raise damaged(f'"{key}" must be {_KINDS[ndim]}, got {value!r:.40}')
     return boxed.astype(np.float64)[()]
 
 
@@ -36,7 +42,7 @@ def read_count(entry: Entry, key: str, least: int = 0) -> int:
     """A whole number, which is `least` if the key is absent."""
     value = read(entry, key, default=least)
     if value < least or value % 1:
-        raise ValueError(f'"{key}" must be a count of at least {least}, got {value}')
+        raise damaged(f'"{key}" must be a count of at least {least}, got {value}')
     return int(value)
 
 
@@ -54,7 +60,7 @@ def write_fields(calibrator: Any) -> Entry:
             value = value if field.metadata.get("static") else _to_lists(value)
             entry[field.name] = json.loads(json.dumps(value))
         except (TypeError, ValueError):
-            raise ValueError(
+            raise damaged(
                 f"the field {field.name!r} has no JSON form; define to_entry and from_entry"
             ) from None
     return entry
@@ -69,15 +75,15 @@ def read_fields(cls: Any, entry: Entry) -> dict[str, Any]:
             is_static = field.metadata.get("static")
             found[field.name] = _to_tuples(value) if is_static else _to_arrays(value, field.name)
         elif field.default is field.default_factory is dataclasses.MISSING:
-            raise ValueError(f'"{field.name}" is missing')
+            raise damaged(f'"{field.name}" is missing')
     return found
 
 
 def _stored_fields(calibrator: Any) -> list[dataclasses.Field[Any]]:
     fields = [field for field in dataclasses.fields(calibrator) if field.name != "status"]
     for field in fields:
-        if field.name in ("method", "metadata", "fitted_classes"):
-            raise ValueError(f"the format keeps the key {field.name!r}; rename that field")
+        if field.name in ("method", "metadata", "fitted_columns"):
+            raise damaged(f"the format keeps the key {field.name!r}; rename that field")
     return fields
 
 
@@ -95,7 +101,7 @@ def _to_arrays(value: Any, key: str) -> Any:
     if isinstance(value, dict):
         return {name: _to_arrays(child, name) for name, child in value.items()}
     if value is not None and not _are_numbers(np.array(value, dtype=object), (int, float, bool)):
-        raise ValueError(f'"{key}" must be an array of finite numbers, got {value!r:.40}')
+        raise damaged(f'"{key}" must be an array of finite numbers, got {value!r:.40}')
     return None if value is None else np.array(value)
 
 

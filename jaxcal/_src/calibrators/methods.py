@@ -53,7 +53,7 @@ def add(method: Method) -> None:
             raise TypeError(f"The name of a method must be a string, got {name!r}.")
         owner = _by_any_name().get(name, method)
         if name in _RESERVED or owner.name != method.name:
-            raise ValueError(f"The name {name!r} is taken. Choose another for this method.")
+            raise arguments.bad_option("name", f"{name!r} is taken. Choose another for the method.")
     _METHODS[method.name] = method
 
 

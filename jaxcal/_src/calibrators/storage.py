@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxcal._src.base.status import Status, warn_of
 from jaxcal._src.calibrators import files, json_text
-from jaxcal._src.calibrators.base import Calibrator, remember
-from jaxcal._src.calibrators.entries import Entry, read_count
+from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.calibrators.entries import Entry, damaged, read_count
 from jaxcal._src.inputs import arguments
 
 Location = str | os.PathLike[str]
@@ -34,7 +34,7 @@ def save_calibration(
             It comes back as the loaded calibrator's `head_metadata`, which is also the default.
 
     Raises:
-        ValueError: If a calibrator is invalid or does not rise, or the file is damaged.
+        InputError: If a calibrator is invalid or does not rise, or the file is damaged.
         OSError: If the file is read-only, or cannot be written. After either error the file is as
             it was.
 
@@ -50,7 +50,8 @@ def save_calibration(
         raise TypeError("calibration must map names to calibrators, as {'head': calibrator} does.")
     metadata = metadata or {}
     if strays := [name for name in metadata if name not in calibration]:
-        raise ValueError(f"metadata must map the heads being saved to objects, got {strays[0]!r}.")
+        complaint = f"must map the heads being saved to objects, got {strays[0]!r}."
+        raise arguments.bad_option("metadata", complaint)
     texts = {}
     for name, calibrator in calibration.items():
         if not isinstance(name, str):
@@ -59,7 +60,7 @@ def save_calibration(
             entry = _to_entry(calibrator, metadata.get(name))
             texts[name] = json_text.dump(entry).replace("\n", "\n    ")
         except (TypeError, ValueError) as error:
-            raise ValueError(f"Cannot save head {name!r}: {error}.") from None
+            raise damaged(f"Cannot save head {name!r}: {error}.", "calibration") from None
     files.update(path, lambda content: _with_heads(path, content, texts))
 
 
@@ -73,7 +74,7 @@ def load_calibration(path: Location) -> dict[str, Calibrator]:
         The calibrators by head. A file with none gives an empty dict.
 
     Raises:
-        ValueError: If the file is damaged, or names a method that is not registered. The message
+        InputError: If the file is damaged, or names a method that is not registered. The message
             names the place.
 
     Example:
@@ -94,37 +95,38 @@ def load_calibration(path: Location) -> dict[str, Calibrator]:
 
 def _to_entry(calibrator: Calibrator, metadata: Mapping[str, Any] | None) -> Entry:
     if not isinstance(calibrator, Calibrator):
-        raise ValueError(f"expected a jaxcal calibrator, got {type(calibrator).__name__}")
+        raise damaged(f"expected a jaxcal calibrator, got {type(calibrator).__name__}")
     if np.ndim(calibrator.status):
-        raise ValueError("it is a batch of calibrators; save each under its own name")
+        raise damaged("it is a batch of calibrators; save each under its own name")
     if calibrator.status == Status.INVALID_INPUT:
-        raise ValueError("it was fitted on invalid input")
+        raise damaged("it was fitted on invalid input")
     entry = calibrator.to_entry()
     loaded = _from_entry(entry)
     # By name, since running a notebook's cell again makes a new class.
     given, found = type(calibrator).__name__, type(loaded).__name__
     if "_method_names" in vars(type(calibrator)) and given != found:
-        raise ValueError(f"this {given} would be loaded as a {found}; give it its own entry")
+        raise damaged(f"this {given} would be loaded as a {found}; give it its own entry")
     if loaded.status != Status.OK:
-        raise ValueError("the curve does not rise, so it would change the ranking")
-    if loaded.fitted_classes is None and calibrator.fitted_classes is not None:
-        entry = entry | {"fitted_classes": calibrator.fitted_classes}
+        raise damaged("the curve does not rise, so it would change the ranking")
+    columns = calibrator._fitted_columns
+    if columns and (columns == 2 or loaded.fitted_classes is None):  # Else the entry shows it.
+        entry = entry | {"fitted_columns": columns}
     metadata = calibrator.head_metadata if metadata is None else metadata
     if not isinstance(metadata, Mapping):
-        raise ValueError(f"its metadata must be a dict, got {metadata!r:.40}")
+        raise damaged(f"its metadata must be a dict, got {metadata!r:.40}")
     return entry | {"metadata": dict(metadata)} if metadata else entry
 
 
 def _from_entry(entry: Any) -> Calibrator:
     if not isinstance(entry, dict):
-        raise ValueError(f"expected an object, got {entry!r:.40}")
+        raise damaged(f"expected an object, got {entry!r:.40}")
     methods = Calibrator.methods()
     name = arguments.choice(entry.get("method", "platt"), '"method"', list(methods))
     calibrator = methods[name].calibrator.from_entry(entry)
     if isinstance(calibrator.status, np.integer):  # Orbax takes arrays, but no such scalar.
         vars(calibrator)["status"] = np.asarray(calibrator.status)
-    if "fitted_classes" in entry:
-        remember(calibrator, read_count(entry, "fitted_classes", least=2))
+    if "fitted_columns" in entry:
+        vars(calibrator)["_fitted_columns"] = read_count(entry, "fitted_columns", least=1)
     if isinstance(entry.get("metadata"), dict):
         vars(calibrator)["head_metadata"] = entry["metadata"]
     return calibrator
@@ -143,7 +145,8 @@ def _with_heads(path: Location, content: bytes | None, heads: Mapping[str, str])
     new = json_text.with_members(old, heads, indent="  ")
     text = json_text.with_members(text, {"calibration": new}, indent="")
     if nonstandard and (place := json_text.parse(text)[1]):  # Unless it was in a replaced head.
-        raise ValueError(f"{path}: {place} is NaN or infinite, which standard JSON cannot hold.")
+        message = f"{path}: {place} is NaN or infinite, which standard JSON cannot hold."
+        raise damaged(message, "path")
     return json_text.encode(text.replace("\r\n", "\n"))
 
 
@@ -151,7 +154,7 @@ def _read_head(path: Location, name: str, entry: Any) -> Calibrator:
     try:
         return _from_entry(entry)
     except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path}: calibration, head {name!r}: {error}") from None
+        raise damaged(f"{path}: calibration, head {name!r}: {error}", "path") from None
 
 
 def _read_config(path: Location, content: bytes) -> tuple[str, dict[str, Any], str | None]:
@@ -160,9 +163,9 @@ def _read_config(path: Location, content: bytes) -> tuple[str, dict[str, Any], s
         text = json_text.decode(content)
         config, nonstandard = json_text.parse(text)
     except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from None
+        raise damaged(f"{path} is not valid JSON: {error}", "path") from None
     if not isinstance(config, dict):
-        raise ValueError(f"{path}: the top level must be a JSON object.")
+        raise damaged(f"{path}: the top level must be a JSON object.", "path")
     if not isinstance(config.get("calibration"), dict | None):
-        raise ValueError(f'{path}: "calibration" must be an object with one entry a head.')
+        raise damaged(f'{path}: "calibration" must be an object with one entry a head.', "path")
     return text, config, nonstandard

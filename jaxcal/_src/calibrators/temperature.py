@@ -1,28 +1,36 @@
-"""Temperature scaling."""
+"""Temperature scaling, with or without an intercept."""
 
-import math
-from typing import Any, Self
+import functools
+from typing import Literal, Self, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxcal._src.base.record import static
-from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import entries
+from jaxcal._src.base.status import Caution, Status
+from jaxcal._src.calibrators import affine, entries, tempering
+from jaxcal._src.calibrators.affine import Affine
 from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.floor import floor_matters
+from jaxcal._src.solvers.intercept import find_optimum_with_intercept, shift_matters
 from jaxcal._src.solvers.temperature import find_optimum
+
+_INTERCEPT_PENALTY = 1e-3
+_MATERIAL_PULL = 1e-2  # On one class's logit.
 
 
 class Temperature(Calibrator):
-    """The calibrator (1 - s)·softmax(z / T) + s / k.
+    """The calibrator (1 - s)·softmax(z / T) + s / k, as `fit_temperature` returns it.
 
     Attributes:
         temperature: T. Above 1, the model was overconfident.
@@ -30,11 +38,15 @@ class Temperature(Calibrator):
             `smoothing=True`.
         status: How the fit ended.
         eps: The floor of a probability before its logarithm.
+
+    Example:
+        >>> print(f"{jaxcal.Temperature(2.0)(0.9):.2f}")
+        0.75
     """
 
-    temperature: Any
-    smoothing: Any = 0.0
-    status: Any = 0
+    temperature: ArrayLike
+    smoothing: ArrayLike = 0.0
+    status: ArrayLike = 0
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:
@@ -42,97 +54,179 @@ class Temperature(Calibrator):
 
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
-        t, share = entries.read(entry, "temperature"), entries.read(entry, "smoothing", default=0)
-        if t <= 0:
-            raise ValueError(f'"temperature" must be positive for the curve to rise, got {t}')
-        if not 0 <= share < 1:
-            raise ValueError(f'"smoothing" must be in [0, 1), got {share}')
-        return cls(t, share, np.int32(Status.OK), entries.read_eps(entry))
+        return cls(*tempering.read(entry), np.int32(Status.OK), entries.read_eps(entry))
 
     def summary(self) -> str:
-        return f"T = {float(self.temperature):.5g}"
+        return f"T = {np.asarray(self.temperature, float):.5g}"
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
-        return as_logits(self._log_probabilities(predictions), predictions)
-
-    def _log_probabilities(self, predictions: Predictions) -> jax.Array:
-        z = predictions.class_logits()
-        temperature = jnp.asarray(self.temperature, z.dtype)
-        temperature = temperature * jnp.where(arguments.in_range(temperature), 1, jnp.nan)
-        d = z - jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True))
-        # Masks stay out of the division, whose gradient would be 0·inf.
-        masked = jax.lax.stop_gradient(d / temperature) < -1e30
-        log_q = jax.nn.log_softmax(jnp.where(masked, -1e30, jnp.where(masked, 0, d) / temperature))
-        share = jnp.asarray(self.smoothing, z.dtype)
-        log_uniform = jnp.log(jnp.where(share > 0, share, 1)) - math.log(z.shape[-1])
-        mixed = jnp.logaddexp(log_q + jnp.log1p(-share), log_uniform)
-        return jnp.where(share > 0, mixed, log_q)
+        logits = tempering.tempered(predictions, self.temperature, self.smoothing)
+        return as_logits(logits, predictions)
 
 
+@overload
 def fit_temperature(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = ...,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
-    smoothing: bool = False,
-    init_temp: Any = 1.0,
-    max_iter: Any = 50,
+    logits: Scores = ...,
+    sample_weight: Weights = ...,
+    smoothing: bool | jax.Array = ...,
+    init_temp: Scalar = ...,
+    max_iter: Scalar = ...,
+    eps: float = ...,
+    intercept: Literal[False] = ...,
+) -> Temperature: ...
+@overload
+def fit_temperature(
+    y_true: Data,
+    y_pred: Scores = ...,
+    *,
+    logits: Scores = ...,
+    sample_weight: Weights = ...,
+    smoothing: bool | jax.Array = ...,
+    init_temp: Scalar = ...,
+    max_iter: Scalar = ...,
+    eps: float = ...,
+    intercept: Literal[True],
+) -> Affine: ...
+@overload
+def fit_temperature(
+    y_true: Data,
+    y_pred: Scores = ...,
+    *,
+    logits: Scores = ...,
+    sample_weight: Weights = ...,
+    smoothing: bool | jax.Array = ...,
+    init_temp: Scalar = ...,
+    max_iter: Scalar = ...,
+    eps: float = ...,
+    intercept: bool,
+) -> Temperature | Affine: ...
+def fit_temperature(
+    y_true: Data,
+    y_pred: Scores = None,
+    *,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    smoothing: bool | jax.Array = False,
+    init_temp: Scalar = 1.0,
+    max_iter: Scalar = 50,
     eps: float = EPS,
-) -> Temperature:
-    """Fits the temperature T that minimises the log loss of softmax(z / T) (Guo et al., 2017).
+    intercept: bool = False,
+) -> Temperature | Affine:
+    """Fits the temperature T that minimises the log loss of softmax(z / T).
+
+    A temperature keeps the predicted class, but cannot remove a shift of the logits, which class
+    weights, downsampling and a new base rate all cause. `intercept=True` removes that too.
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
-        y_pred: Probabilities.
-        logits: Logits instead.
-        sample_weight: Weights or a boolean mask.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
+        logits: Logits instead. Without an intercept they may be `Projected`.
+        sample_weight: Weights, a boolean mask or `SamplingWeights`.
         smoothing: Give (n·q + 1/k) / (n + 1) in place of q, for n fitting rows, so that no class
-            has probability 0. It plays no part in the fit.
+            has probability 0. It plays no part in the fit, and does not go with an intercept.
         init_temp: A hint for where to start. It does not change the answer.
-        max_iter: The most passes over the data.
+        max_iter: The most steps of the search. With an intercept it may take twice as many.
         eps: The floor of a probability before its logarithm.
+        intercept: Fit softmax(z / T + b) with one b a class, adding 1e-3/2·‖b‖² to the summed
+            loss. That can change the predicted class. It is static under `jit`.
+
+    Returns:
+        A `Temperature`; or with an intercept, an `Affine` whose `temperature` is T, whose `bias`
+        is b and whose weights are 1.
+
+    References:
+        Guo et al., "On calibration of modern neural networks", ICML 2017. Alexandari, Kundaje and
+        Shrikumar, "Maximum likelihood with bias-corrected calibration is hard-to-beat at label
+        shift adaptation", ICML 2020.
 
     Example:
         >>> calibrator = jaxcal.fit_temperature([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])
         >>> print(f"{calibrator.temperature:.3f} {calibrator(0.9):.3f}")
         1.050 0.890
+        >>> y, shifted = [0, 1, 0, 1], [2.8, 4.6, 5.4, 7.2]
+        >>> print(f"{jaxcal.fit_temperature(y, logits=shifted, intercept=True)(logits=5.0):.2f}")
+        0.50
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=not intercept)
     init_temp = arguments.number(init_temp, "init_temp")
     max_iter = arguments.number(max_iter, "max_iter")
-    return run_fit(fit_samples, inputs, smoothing, init_temp, max_iter)
+    if not intercept:
+        return run_fit(_fit, inputs, smoothing, init_temp, max_iter)
+    if arguments.is_traced(smoothing) or smoothing:
+        raise arguments.bad_option(
+            "smoothing",
+            "does not go with intercept=True. For a smoothed fit with an intercept, use "
+            "fit_platt(smoothing=True) or fit_vector_scaling.",
+        )
+    return run_fit(_fit_with_intercept, inputs, max_iter)
 
 
 @calls.uses_eps
-def fit_samples(
-    samples: Samples, smoothing: Any, init_temp: Any = 1.0, max_iter: Any = 50
-) -> Temperature:
-    """`fit_temperature` on checked data."""
+def _fit(
+    samples: Samples, smoothing: jax.Array, init_temp: jax.Array, max_iter: jax.Array
+) -> calls.Flagged:
     usable = arguments.in_range(init_temp)
     optimum = find_optimum(samples._replace(valid=samples.valid & usable), init_temp, max_iter)
-    share = jnp.where(smoothing, 1 / (samples.total + 1), 0)
+    share = jnp.where(smoothing, tempering.uniform_share(samples), 0)
     fitted = Temperature(1 / optimum.beta, share, optimum.status, samples.raw.eps)
-    return calls.void_unless(usable, fitted)
+    cautions = {
+        Caution.FLOOR: floor_matters(samples, optimum.beta),
+        Caution.SHIFT: shift_matters(samples, optimum),
+        Caution.WEIGHTS_AS_COUNTS: (share > 0) & tempering.smoothing_counts_weights(samples),
+    }
+    return calls.Flagged(calls.void_unless(usable, fitted), cautions)
+
+
+@calls.uses_eps
+def _fit_with_intercept(samples: Samples, max_iter: jax.Array) -> calls.Flagged:
+    optimum = find_optimum_with_intercept(samples, 2 * max_iter)
+    fitted = affine.with_intercept(1 / optimum.beta, optimum.bias, optimum.status, samples.raw.eps)
+    # The penalty moves a class's bias by at least its pull over that class's count of rows.
+    counts = jnp.tensordot(samples.share, samples.targets(), samples.share.ndim)
+    pull = _INTERCEPT_PENALTY * jnp.abs(1 / samples.total - 1 / samples.effective_size)
+    is_pulled = (counts > 0) & (pull * jnp.abs(optimum.bias) > _MATERIAL_PULL * counts)
+    cautions = {
+        Caution.FLOOR: floor_matters(samples, optimum.beta, optimum.bias),
+        Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts & jnp.any(is_pulled),
+    }
+    return calls.Flagged(fitted, cautions)
 
 
 def find_optimal_temperature(
     y_true: Data,
-    y_pred: Data = None,
-    init_temp: Any = 1.0,
-    max_iter: Any = 50,
+    y_pred: Scores = None,
+    init_temp: Scalar = 1.0,
+    max_iter: Scalar = 50,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     eps: float = EPS,
 ) -> jax.Array:
-    """The temperature of `fit_temperature`, as a bare number.
+    """The temperature T that minimises the log loss of softmax(z / T), as a bare number.
+
+    Args:
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
+        init_temp: A hint for where to start. It does not change the answer.
+        max_iter: The most steps of the search.
+        logits: Logits instead of `y_pred`, which may also be `Projected`.
+        sample_weight: Weights, a boolean mask or `SamplingWeights`.
+        eps: The floor of a probability before its logarithm.
+
+    Returns:
+        T, which is above 1 for an overconfident model. `fit_temperature` also gives a status.
+
+    References:
+        Guo et al., "On calibration of modern neural networks", ICML 2017.
 
     Example:
         >>> print(f"{jaxcal.find_optimal_temperature([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]):.3f}")
         1.050
     """
-    return fit_temperature(
+    fitted = fit_temperature(
         y_true,
         y_pred,
         logits=logits,
@@ -140,13 +234,26 @@ def find_optimal_temperature(
         init_temp=init_temp,
         max_iter=max_iter,
         eps=eps,
-    ).temperature
+    )
+    return jnp.asarray(fitted.temperature)
 
 
 def apply_temperature_scaling(
-    y_pred: Data = None, temperature: Any = 1.0, *, logits: Data = None, eps: float = EPS
+    y_pred: Scores = None, temperature: Scalar = 1.0, *, logits: Scores = None, eps: float = EPS
 ) -> jax.Array:
-    """The probabilities softmax(z / T), or σ(logit(p) / T) if binary, in the shape given.
+    """Softens or sharpens predictions by a temperature: softmax(z / T), or σ(logit(p) / T).
+
+    Args:
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
+        temperature: T, which is positive. Above 1, it softens.
+        logits: Logits instead of `y_pred`.
+        eps: The floor of a probability before its logarithm.
+
+    Returns:
+        Probabilities in the shape given.
+
+    References:
+        Guo et al., "On calibration of modern neural networks", ICML 2017.
 
     Example:
         >>> print(f"{jaxcal.apply_temperature_scaling(0.9, temperature=2.0):.2f}")
@@ -156,3 +263,6 @@ def apply_temperature_scaling(
 
 
 Temperature.register("temperature", fit_temperature, complexity=1)
+Affine.register(
+    "temperature_intercept", functools.partial(fit_temperature, intercept=True), complexity=1.5
+)
