@@ -142,11 +142,16 @@ def calibration_loss(
 @calls.uses_eps
 def decompose_samples(samples: Samples, intercept: bool = False) -> calls.Flagged:
     """`loss_decomposition` on checked data, as a kernel."""
-    if intercept:
-        best = find_optimum_with_intercept(samples)
-        parts = from_optimum(best) | {"optimal_bias": best.bias}
-        return calls.Flagged(parts, {Caution.FLOOR: floor_matters(samples, best.beta, best.bias)})
-    optimum = find_optimum(samples)
+    solve = find_optimum_with_intercept if intercept else find_optimum
+    return flag_optimum(samples, solve(samples))
+
+
+def flag_optimum(samples: Samples, optimum: Optimum | InterceptOptimum) -> calls.Flagged:
+    """The decomposition at a solver's optimum, with its cautions."""
+    if isinstance(optimum, InterceptOptimum):
+        parts = from_optimum(optimum) | {"optimal_bias": optimum.bias}
+        floored = floor_matters(samples, optimum.beta, optimum.bias)
+        return calls.Flagged(parts, {Caution.FLOOR: floored})
     cautions = {
         Caution.FLOOR: floor_matters(samples, optimum.beta),
         Caution.SHIFT: shift_matters(samples, optimum),
