@@ -123,11 +123,13 @@ def warn(message: str, cause: Status | Caution | None = None) -> None:
     warnings.warn(CalibrationWarning(message, cause=cause), stacklevel=level)
 
 
-def warn_of(cause: int | Caution, subject: str = "") -> None:
+def warn_of(
+    cause: int | Caution, subject: str = "", advice: dict[Status | Caution, str] | None = None
+) -> None:
     """Warns of a caution or any status but `OK`, after a prefix that says whose it is."""
     known = cause if isinstance(cause, Caution) else Status(cause)
     if known != Status.OK:
-        warn(f"{subject}{known.name}: {_ADVICE[known]}", known)
+        warn(f"{subject}{known.name}: {(_ADVICE | (advice or {}))[known]}", known)
 
 
 def warn_of_floor(eps: float, subject: str = "") -> None:

@@ -1,6 +1,5 @@
 """The host side of the input layer: pairs labels, predictions, weights and groups by shape."""
 
-import enum
 import math
 from typing import Any, NamedTuple
 
@@ -13,16 +12,8 @@ from jaxcal._src.base.status import Caution, warn_of
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS, Predictions
-from jaxcal._src.inputs.scores import classes_last, read_predictions
-from jaxcal._src.inputs.wrappers import SamplingWeights, Scores, Weights
-
-
-@jax.tree_util.register_static
-class WeightKind(enum.Enum):
-    """Whether weights count rows, or are `SamplingWeights`."""
-
-    COUNTS = enum.auto()
-    SAMPLING = enum.auto()
+from jaxcal._src.inputs.scores import classes_last, lent_kind, read_predictions
+from jaxcal._src.inputs.wrappers import SamplingWeights, Scores, WeightKind, Weights
 
 
 class Inputs(NamedTuple):
@@ -90,7 +81,9 @@ def read_inputs(
 
 def kind_of(sample_weight: Weights) -> WeightKind:
     """How a `sample_weight` asks to be read."""
-    return WeightKind.SAMPLING if isinstance(sample_weight, SamplingWeights) else WeightKind.COUNTS
+    if isinstance(sample_weight, SamplingWeights):
+        return WeightKind.SAMPLING
+    return lent_kind(sample_weight)
 
 
 def read_weights(
@@ -123,10 +116,13 @@ def read_weights(
     return weights
 
 
-def read_groups(groups: Data, rows: tuple[int, ...], name: str = "groups") -> Any:
+def read_groups(
+    groups: Data, rows: tuple[int, ...], name: str = "groups", count: int | None = None
+) -> Any:
     """Numbers identifiers from 0 in sorted order, as int32 in the shape `rows`; -1 if missing.
 
     They may have only the first axes of `rows`, as one document's name for all its tokens.
+    With `count`, they are those numbers already, and one that is not below it is missing.
     """
     if groups is None:
         return None
@@ -139,8 +135,16 @@ def read_groups(groups: Data, rows: tuple[int, ...], name: str = "groups") -> An
     ):
         message = f"{name} has shape {values.shape}, but the samples have shape {rows}."
         raise InputError(message, argument=name, fault=Fault.SHAPE)
-    codes = _numbered(values.ravel(), name).astype(np.int32)
+    flat = values.ravel()
+    codes = (_numbered(flat, name) if count is None else _within(flat, count, xp)).astype(np.int32)
     return xp.broadcast_to(codes.reshape(shape + (1,) * (len(rows) - len(shape))), rows)
+
+
+def _within(values: Any, count: int, xp: Any) -> Any:
+    if values.dtype.kind not in "biuf":
+        raise arguments.bad_option("count", "is for integers. Leave it out for other identifiers.")
+    values = values.astype(float)
+    return xp.where((values >= 0) & (values < count) & (xp.floor(values) == values), values, -1)
 
 
 def _numbered(values: Any, name: str) -> Any:

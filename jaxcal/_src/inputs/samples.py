@@ -65,7 +65,7 @@ class Samples(NamedTuple):
 
     @property
     def is_sampling(self) -> bool:
-        return self.weight_kind is WeightKind.SAMPLING
+        return self.weight_kind is not WeightKind.COUNTS
 
     @property
     def has_fractional_counts(self) -> jax.Array:

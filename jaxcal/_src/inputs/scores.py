@@ -12,12 +12,14 @@ import numpy as np
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.predictions import EPS, SMALLEST_EPS, Head, Predictions, check_eps
-from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores
+from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores, WeightKind
 
 T = TypeVar("T")
 
 # The predictions whose bare values `call_with` has passed to the function now being traced.
 _lent: contextvars.ContextVar[Predictions | None] = contextvars.ContextVar("lent", default=None)
+# Likewise its weights, and their kind.
+_lent_weights: contextvars.ContextVar[tuple[object, WeightKind]] = contextvars.ContextVar("weights")
 
 
 def one_of(y_pred: Scores, logits: Scores) -> tuple[str, Scores]:
@@ -73,12 +75,18 @@ def classes_last(array: Any, axis: int) -> Any:
 
 
 def call_with(
-    function: Callable[..., T], labels: jax.Array | None, predictions: Predictions, **kwargs: Any
+    function: Callable[..., T],
+    labels: jax.Array | None,
+    predictions: Predictions,
+    *,
+    weight_kind: WeightKind = WeightKind.COUNTS,
+    **kwargs: Any,
 ) -> T:
     """Calls a fit, a metric or, with no labels, a calibrator, whoever wrote it.
 
     The function gets bare arrays, or `Projected`. Binary scores and what goes with them become
-    vectors. When it passes those scores on to jaxcal, they regain what float32 took from them.
+    vectors. When it passes those scores on to jaxcal, they regain what float32 took from them,
+    and `sample_weight` regains its `weight_kind`.
     """
     if predictions.is_binary and predictions.values.ndim != 1:
         labels, predictions, kwargs = jax.tree.map(
@@ -89,12 +97,20 @@ def call_with(
     scores = predictions.values if head is None else Projected(predictions.values, *head)
     first = () if labels is None else (labels,)
     token = _lent.set(predictions)
+    weights_token = _lent_weights.set((kwargs.get("sample_weight"), weight_kind))
     try:
         if predictions.is_logits:
             return function(*first, logits=scores, **kwargs)
         return function(*first, scores, **kwargs)
     finally:
         _lent.reset(token)
+        _lent_weights.reset(weights_token)
+
+
+def lent_kind(weights: object) -> WeightKind:
+    """The kind of bare weights: counts, unless `call_with` handed them out as another."""
+    lent, kind = _lent_weights.get((None, WeightKind.COUNTS))
+    return kind if weights is lent else WeightKind.COUNTS
 
 
 def _read_projected(given: Projected, name: str, eps: float, tiled: bool) -> Predictions:

@@ -1,6 +1,9 @@
 """Wrappers that say what kind of input an array is. Each is a pytree, so passes through `jit`."""
 
+import enum
 from typing import TypeAlias
+
+import jax
 
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.inputs.arguments import Data, Scalar
@@ -84,6 +87,15 @@ class SamplingWeights(Record):
     """
 
     w: Data
+
+
+@jax.tree_util.register_static
+class WeightKind(enum.Enum):
+    """Whether weights count rows, are `SamplingWeights`, or are those and keep their scale."""
+
+    COUNTS = enum.auto()
+    SAMPLING = enum.auto()
+    SCALED = enum.auto()
 
 
 Scores: TypeAlias = Data | Binary | Multiclass | Projected

@@ -1,11 +1,16 @@
 """The one way in: checks inputs, runs a kernel, and turns failure into NaN, error or warning."""
 
+import contextvars
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
+from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.sharding import compiled, fetch
 from jaxcal._src.base.status import Caution, Status, warn, warn_of, warn_of_floor
 from jaxcal._src.inputs import padding
@@ -13,22 +18,34 @@ from jaxcal._src.inputs.padding import PerRow
 from jaxcal._src.inputs.reading import Inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.scores import call_with
-from jaxcal._src.passes.diagnosis import describe, find_cause, first_rows
+from jaxcal._src.passes.diagnosis import REFUSALS, describe, find_cause, first_rows, refusal
 from jaxcal._src.passes.faults import prepare
 
 __all__ = ["PerRow", "call_with", "describe", "fetch", "find_cause", "first_rows"]
 
 T = TypeVar("T")
 
-# A report's second entry has a bit for each caution, after one for a floored true label.
-_BITS = {caution: 2 << place for place, caution in enumerate(Caution)}
+Flags = dict[Any, Any]
+"""Maps a `Caution`, or a `Fault` among `REFUSALS`, to whether it holds."""
+
+Advice = dict[Status | Caution, str]
+"""A call's own words for some of its warnings."""
+
+# A report's second entry has a bit for each flag, after one for a floored true label.
+_BITS = {flag: 2 << place for place, flag in enumerate([*Caution, *REFUSALS])}
+
+# The trace in which `overhear` is listening, and the reports that it has heard.
+_listener: contextvars.ContextVar[tuple[object, list[jax.Array]]] = contextvars.ContextVar("ear")
 
 
 class Flagged(NamedTuple):
-    """A kernel's result, with a boolean for each caution that a call outside `jit` should give."""
+    """A kernel's result, with a boolean for each caution that a call outside `jit` should give.
+
+    A `Fault` that holds makes the input invalid, as one outcome does for an AUC.
+    """
 
     result: Any
-    cautions: dict[Caution, Any]
+    cautions: Flags
 
 
 def run(kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any) -> Any:
@@ -65,10 +82,42 @@ def _execute(inputs: Inputs, args: Any, *, kernel: Any, **options: Any) -> tuple
 def conclude(result: Any, samples: Samples) -> tuple[Any, jax.Array]:
     """Voids the result of invalid input, and packs its status and cautions in one array."""
     result, cautions = result if isinstance(result, Flagged) else (result, {})
-    result = void_unless(samples.valid, result)
-    status = jnp.where(samples.valid, status_of(result), Status.INVALID_INPUT)
-    bits = samples.floored + sum(_BITS[caution] * holds for caution, holds in cautions.items())
-    return result, jnp.stack([status, bits]).astype(jnp.int32)
+    faults = [holds for flag, holds in cautions.items() if isinstance(flag, Fault)]
+    valid = functools.reduce(lambda valid, holds: valid & ~holds, faults, samples.valid)
+    result = void_unless(valid, result)
+    status = jnp.where(valid, status_of(result), Status.INVALID_INPUT)
+    bits = samples.floored + sum(_BITS[flag] * holds for flag, holds in cautions.items())
+    # A broken rule of the input layer comes before any that the kernel found.
+    return result, jnp.stack([status, bits * samples.valid if faults else bits]).astype(jnp.int32)
+
+
+def flags_in(bits: jax.Array) -> Flags:
+    """The flags of a report's second entry."""
+    return {flag: bits & bit != 0 for flag, bit in _BITS.items()}
+
+
+def merge(reports: jax.Array) -> jax.Array:
+    """One report for a stack of them: the most serious status, and every flag."""
+    with jax.numpy_dtype_promotion("standard"):
+        return jnp.stack([jnp.max(reports[:, 0]), jnp.bitwise_or.reduce(reports[:, 1])])
+
+
+def overhear(function: Callable[[], T]) -> tuple[T, jax.Array]:
+    """Traces a user's function, and merges the reports of the jaxcal calls that it makes.
+
+    Calls inside a transformation of its own, such as `jit` or `vmap`, are not heard.
+    """
+    heard = [jnp.zeros(2, jnp.int32)]
+    token = _listener.set((get_opaque_trace_state(), heard))
+    try:
+        return function(), merge(jnp.stack(heard))
+    finally:
+        _listener.reset(token)
+
+
+def is_status(path: Any) -> bool:
+    """Whether a pytree's leaf at this key path is a status."""
+    return jax.tree_util.keystr(path[-1:], simple=True) == "status"
 
 
 def status_of(result: Any) -> jax.Array:
@@ -81,7 +130,7 @@ def void_unless(valid: jax.Array, result: T) -> T:
     """Unless `valid`, makes floats and their gradients NaN and every status `INVALID_INPUT`."""
 
     def void(path: Any, leaf: jax.Array) -> jax.Array:
-        if jax.tree_util.keystr(path[-1:], simple=True) == "status":
+        if is_status(path):
             return jnp.where(valid, leaf, Status.INVALID_INPUT).astype(jnp.int32)
         if jnp.issubdtype(leaf.dtype, jnp.floating):
             return leaf * jnp.where(valid, 1, jnp.nan).astype(leaf.dtype)
@@ -91,14 +140,15 @@ def void_unless(valid: jax.Array, result: T) -> T:
 
 
 def announce(
-    report: jax.Array,
+    report: jax.Array | np.ndarray,
     inputs: Inputs,
     *,
     uses_eps: bool,
     subject: str = "",
     forgive_predictions: bool = False,
+    advice: Advice | None = None,
 ) -> None:
-    """Raises or warns as the report demands. Does nothing when traced.
+    """Raises or warns as the report demands. When traced, it only tells `overhear`.
 
     Args:
         report: From `conclude`.
@@ -106,29 +156,38 @@ def announce(
         uses_eps: Whether to warn of a true label whose probability was floored.
         subject: A prefix for messages, such as the name of a head.
         forgive_predictions: Only warn of invalid predictions, as of a run that diverged.
+        advice: Words to use in place of the usual ones.
     """
-    if (fetched := fetch(report)) is None:
+    trace, heard = _listener.get((None, None))
+    if heard is not None and trace == get_opaque_trace_state():
+        floored = (report[1] & 1) * (_BITS[Caution.FLOOR] if uses_eps else 0)
+        heard.append(jnp.stack([report[0], report[1] & ~1 | floored]))
+        return
+    if (fetched := report if isinstance(report, np.ndarray) else fetch(report)) is None:
         return
     status, bits = fetched.tolist()
     if status == Status.INVALID_INPUT:
-        error = find_cause(inputs)
+        faults = [fault for fault in REFUSALS if bits & _BITS[fault]]
+        error = refusal(faults[0]) if faults else find_cause(inputs)
         if not (forgive_predictions and error.argument == inputs.predictions.name):
             raise error.within(subject)
         warn(f"{subject}INVALID_INPUT: {error}", Status.INVALID_INPUT)
         return
     if bits:
-        warn_of_cautions(bits, inputs.predictions.eps if uses_eps else None, subject)
-    warn_of(status, subject)
+        warn_of_cautions(bits, inputs.predictions.eps if uses_eps else None, subject, advice)
+    warn_of(status, subject, advice)
 
 
-def warn_of_cautions(bits: int, eps: float | None, subject: str = "") -> None:
+def warn_of_cautions(
+    bits: int, eps: float | None, subject: str = "", advice: Advice | None = None
+) -> None:
     """Warns of a report's cautions, and of a floored true label if `eps` is given."""
     if bits & 1 and eps is not None:
         warn_of_floor(eps, subject)
         bits &= ~_BITS[Caution.FLOOR]
-    for caution, bit in _BITS.items():
-        if bits & bit:
-            warn_of(caution, subject)
+    for caution in Caution:
+        if bits & _BITS[caution]:
+            warn_of(caution, subject, advice)
 
 
 def member(batch: T, index: Any) -> T:

@@ -46,6 +46,20 @@ _WORDS = {
     ),
 }
 
+REFUSALS = {
+    Fault.MISSING_GROUP: ("by", "is missing, or not from 0 to count - 1, in a row that counts."),
+    Fault.ONE_CLASS: (
+        "y_true",
+        "has only one outcome in the rows that count, and the result needs both. With more than "
+        "two classes, the outcome is whether the top label is right.",
+    ),
+    Fault.GROUPS: ("groups", "must name two groups or more among the rows that count."),
+    Fault.NO_WEIGHT: ("y_true", "must have two rows or more that count."),
+    Fault.OPTION: ("confidence", "must be between 0 and 1."),
+    Fault.NOT_FINITE: ("metric", "has no finite result on these rows. Call it alone to see why."),
+}
+"""The faults of whole inputs that a kernel can find, each with its argument and its words."""
+
 
 class FirstRows(Record):
     """For each fault in `keys`, the flat index of its first row, or -1."""
@@ -75,6 +89,12 @@ def describe(
             words += _MASK_IT if maskable and fault in _MASKABLE else ""
             return InputError(f"{argument} {words}", argument=argument, fault=fault, row=row)
     return None
+
+
+def refusal(fault: Fault) -> InputError:
+    """The error for one of the `REFUSALS`."""
+    argument, words = REFUSALS[fault]
+    return InputError(f"{argument} {words}", argument=argument, fault=fault)
 
 
 def find_cause(inputs: Inputs) -> InputError:
