@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import entr
 
 from jaxcal._src.base.numerics import ratio
-from jaxcal._src.calibrators.isotonic import scores_of
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.calibrators.fine_scores import scores_of
+from jaxcal._src.inputs.arguments import Data, bad_option
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.forecasts import event_of, forecasts_of
 from jaxcal._src.metrics.scores import brier_score, log_loss
 from jaxcal._src.passes import calls
@@ -35,16 +35,32 @@ class CorpDecomposition(NamedTuple):
 
 def corp_decomposition(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     loss: Callable[..., jax.Array] = brier_score,
 ) -> CorpDecomposition:
-    """Splits a loss by an in-sample isotonic fit (Dimitriadis, Gneiting and Jordan, 2021).
+    """Splits a loss into miscalibration, discrimination and uncertainty by an isotonic fit.
 
-    It judges class 1 for binary predictions, and the top label for `(..., k)` ones. `loss` is
-    `jaxcal.brier_score` or `jaxcal.log_loss`.
+    With S the mean loss, p̂ the isotonic fit to these same rows and ȳ the base rate, the parts are
+    S(p) - S(p̂), S(ȳ) - S(p̂) and S(ȳ). It judges class 1 for binary predictions, and the top label
+    for `(..., k)` ones. The fit is in-sample, so miscalibration is above 0 even for a calibrated
+    model.
+
+    Args:
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
+        logits: Logits instead, in the same shapes.
+        sample_weight: Weights or a boolean mask.
+        loss: `jaxcal.brier_score` or `jaxcal.log_loss`.
+
+    Returns:
+        A `CorpDecomposition` of three scalars, none negative.
+
+    References:
+        Dimitriadis, Gneiting and Jordan, "Stable reliability diagrams for probabilistic
+        classifiers", PNAS 118(8), 2021.
 
     Example:
         >>> parts = jaxcal.corp_decomposition([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])
@@ -52,8 +68,8 @@ def corp_decomposition(
         0.060 0.125 0.250
     """
     if loss not in (brier_score, log_loss):
-        raise ValueError(f"loss must be jaxcal.brier_score or jaxcal.log_loss, got {loss!r}.")
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight)
+        raise bad_option("loss", f"must be jaxcal.brier_score or jaxcal.log_loss, got {loss!r}.")
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=True)
     parts, report = calls.execute(_decompose, inputs, logarithmic=loss is log_loss)
     calls.announce(report, inputs, uses_eps=loss is log_loss)
     return parts
@@ -69,8 +85,8 @@ def _decompose(samples: Samples, *, logarithmic: bool) -> CorpDecomposition:
         s = scores_of(binary, on_logits=True)[0]
         total = jnp.sum(w * (y * jax.nn.softplus(-s) + (1 - y) * jax.nn.softplus(s)))
         # Within a block the outcomes average to the fit, so the loss there is its entropy.
-        after = jnp.sum(ranked.weights * (entr(fitted) + entr(1 - fitted)))
-        uncertainty = entr(jnp.minimum(rate, 1)) + entr(jnp.maximum(1 - rate, 0))
+        after = jnp.sum(ranked.weights * _entropy(fitted))
+        uncertainty = _entropy(rate)
     else:
         total = jnp.sum(w * (p - y) ** 2)
         after = jnp.sum(ranked.weights * (fitted - ranked.outcomes) ** 2)
@@ -78,3 +94,10 @@ def _decompose(samples: Samples, *, logarithmic: bool) -> CorpDecomposition:
     return CorpDecomposition(
         jnp.maximum(total - after, 0), jnp.maximum(uncertainty - after, 0), uncertainty
     )
+
+
+def _entropy(rate: jax.Array) -> jax.Array:
+    """A coin's entropy. No weight moves a rate of 0 or 1, so its infinite slope is dropped."""
+    mixed = (rate > 0) & (rate < 1)
+    rate = jnp.where(mixed, rate, 0.5)
+    return jnp.where(mixed, -rate * jnp.log(rate) - (1 - rate) * jnp.log1p(-rate), 0)
