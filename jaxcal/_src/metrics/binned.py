@@ -1,5 +1,6 @@
 """Binned calibration error, and the reliability curve."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -7,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.status import Caution
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.forecasts import Forecasts, forecasts_of
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank, sum_by_bin
@@ -44,36 +47,45 @@ class Tally(NamedTuple):
 
 def calibration_error(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     bins: int = 15,
     strategy: str = "uniform",
     norm: str = "l1",
     classwise: bool = False,
     debiased: bool = False,
 ) -> jax.Array:
-    """The gap between predicted and observed frequency, over bins (Naeini et al., 2015).
+    """The gap between predicted and observed frequency over bins: the ECE, by default.
 
-    It judges class 1 for binary predictions, and the top label for `(..., k)` ones.
+    With n_b of the n rows in bin b, it is Σ (n_b / n)·|frequency_b - confidence_b|. It judges
+    class 1 for binary predictions, and the top label for `(..., k)` ones. It is above 0 even for a
+    calibrated model: `calibration_test` says whether a gap is real.
 
     Args:
-        y_true: Labels.
-        y_pred: Probabilities.
-        logits: Logits instead.
-        sample_weight: Weights or a boolean mask.
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
+        logits: Logits instead, in the same shapes, or `Projected` unless `classwise`.
+        sample_weight: Weights, a boolean mask, or `SamplingWeights`.
         bins: The number of bins, each (lo, hi], with 0 in the first.
         strategy: "uniform" for equal widths; "quantile" for equal mass, with ties kept together.
         norm: How the bins' gaps combine: "l1", "l2" or "max".
         classwise: Judge each class against the rest, and combine the classes by `norm`.
         debiased: With "l2", subtract each bin's sampling variance (Kumar et al., 2019).
 
+    Returns:
+        A scalar from 0 to 1.
+
+    References:
+        Naeini, Cooper and Hauskrecht, "Obtaining Well Calibrated Probabilities Using Bayesian
+        Binning", AAAI 2015. Kumar, Liang and Ma, "Verified Uncertainty Calibration", NeurIPS 2019.
+
     Example:
         >>> print(f"{jaxcal.calibration_error([0, 0, 1, 0], [0.2, 0.2, 0.8, 0.8], bins=4):.2f}")
         0.25
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=not classwise)
     check_norm(norm, debiased)
     options = {"norm": norm, "classwise": bool(classwise), "debiased": bool(debiased)}
     return calls.run(_calibration_error, inputs, binning=_binning(bins, strategy), **options)
@@ -81,22 +93,46 @@ def calibration_error(
 
 def reliability_curve(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     bins: int = 15,
     strategy: str = "uniform",
 ) -> ReliabilityCurve:
-    """The bins behind `calibration_error`, empty ones included so that shapes are static."""
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight)
+    """The points of a reliability diagram: the bins behind `calibration_error`.
+
+    It judges class 1 for binary predictions, and the top label for `(..., k)` ones. Empty bins are
+    kept, so that shapes are static.
+
+    Args:
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
+        logits: Logits instead, in the same shapes, or `Projected`.
+        sample_weight: Weights or a boolean mask.
+        bins: The number of bins, each (lo, hi], with 0 in the first.
+        strategy: "uniform" for equal widths; "quantile" for equal mass, with ties kept together.
+
+    Returns:
+        A `ReliabilityCurve`: each bin's `confidence`, `frequency` and `counts`, and the `edges`.
+
+    References:
+        DeGroot and Fienberg, "The comparison and evaluation of forecasters", The Statistician 32,
+        1983.
+
+    Example:
+        >>> curve = jaxcal.reliability_curve([0, 0, 1, 0], [0.25, 0.25, 0.75, 0.75], bins=2)
+        >>> print(curve.confidence, curve.frequency)
+        [0.25 0.75] [0.  0.5]
+    """
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=True)
     return calls.run(_reliability_curve, inputs, binning=_binning(bins, strategy))
 
 
 def check_norm(norm: str, debiased: bool) -> None:
     """Refuses an unknown norm, and debiasing for one that has no such form."""
     if arguments.choice(norm, "norm", ("l1", "l2", "max")) != "l2" and debiased:
-        raise ValueError(f"debiased=True needs norm='l2', got norm={norm!r}.")
+        raise arguments.bad_option("debiased", f"needs norm='l2', got norm={norm!r}.")
 
 
 def uniform_edges(bins: int, dtype: jnp.dtype) -> jax.Array:
@@ -106,15 +142,26 @@ def uniform_edges(bins: int, dtype: jnp.dtype) -> jax.Array:
 
 def tally(forecasts: Forecasts, bins: int, strategy: str = "uniform") -> tuple[Tally, jax.Array]:
     """Returns the sums by bin, and the edges."""
-    y, p, w = forecasts
-    if strategy == "uniform":
-        edges = uniform_edges(bins, p.dtype)
-        nearest = jnp.clip((p * bins + 0.5).astype(jnp.int32), 0, bins)
-        index = jnp.maximum(nearest - (p <= edges.at[nearest].get(mode="promise_in_bounds")), 0)
-    else:
-        edges = _quantile_edges(forecasts, bins)
-        index = jnp.searchsorted(edges[1:-1], p, side="left")
-    return Tally(*(sum_by_bin(x, index, bins) for x in (w, w * y, w * (y - p)))), edges
+    return _tallier(forecasts, bins, strategy)(forecasts.w)
+
+
+def error_by_weights(
+    samples: Samples, *, bins: int, strategy: str, norm: str, classwise: bool, debiased: bool
+) -> Callable[[jax.Array], calls.Flagged] | None:
+    """`calibration_error` as a function of the weights, unless it needs every class's chance."""
+    if classwise and not samples.raw.is_binary:
+        return None
+    check_norm(norm, debiased)
+    count = _tallier(forecasts_of(samples), *_binning(bins, strategy))
+    return lambda weights: _flagged_error(count(weights)[0], samples, norm, debiased)
+
+
+def curve_by_weights(
+    samples: Samples, *, bins: int, strategy: str
+) -> Callable[[jax.Array], ReliabilityCurve]:
+    """`reliability_curve` as a function of the weights."""
+    count = _tallier(forecasts_of(samples), *_binning(bins, strategy))
+    return lambda weights: curve_of(*count(weights))
 
 
 def error_of(sums: Tally, norm: str, debiased: bool) -> jax.Array:
@@ -149,25 +196,54 @@ def _binning(bins: int, strategy: str) -> tuple[int, str]:
 
 def _calibration_error(
     samples: Samples, *, binning: tuple[int, str], norm: str, classwise: bool, debiased: bool
-) -> jax.Array:
+) -> calls.Flagged:
     if not classwise or samples.raw.is_binary:
-        return error_of(tally(forecasts_of(samples), *binning)[0], norm, debiased)
+        return _flagged_error(tally(forecasts_of(samples), *binning)[0], samples, norm, debiased)
     k, w = samples.raw.classes, samples.weights.ravel()
     y, p = samples.targets().reshape(-1, k), samples.predictions.probabilities().reshape(-1, k)
     sums = jax.vmap(lambda y, p: tally(Forecasts(y, p, w), *binning)[0], in_axes=1)(y, p)
-    return error_of(sums, norm, debiased)
+    return _flagged_error(sums, samples, norm, debiased)
+
+
+def _flagged_error(sums: Tally, samples: Samples, norm: str, debiased: bool) -> calls.Flagged:
+    flags = {Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts} if debiased else {}
+    return calls.Flagged(error_of(sums, norm, debiased), flags)
 
 
 def _reliability_curve(samples: Samples, *, binning: tuple[int, str]) -> ReliabilityCurve:
     return curve_of(*tally(forecasts_of(samples), *binning))
 
 
-def _quantile_edges(forecasts: Forecasts, bins: int) -> jax.Array:
+def _tallier(
+    forecasts: Forecasts, bins: int, strategy: str
+) -> Callable[[jax.Array], tuple[Tally, jax.Array]]:
+    """`tally` for any weights that are 0 where the forecasts' are. It sorts or bins only once."""
+    y, p, given = forecasts
+
+    def sums(index: jax.Array, w: jax.Array) -> Tally:
+        return Tally(*(sum_by_bin(x, index, bins) for x in (w, w * y, w * (y - p))))
+
+    if strategy == "uniform":
+        edges = uniform_edges(bins, p.dtype)
+        nearest = jnp.clip((p * bins + 0.5).astype(jnp.int32), 0, bins)
+        index = jnp.maximum(nearest - (p <= edges.at[nearest].get(mode="promise_in_bounds")), 0)
+        return lambda w: (sums(index, w), edges)
+    ranked = rank(p, None, jax.lax.iota(jnp.int32, p.size), given)
+
+    def by_quantile(w: jax.Array) -> tuple[Tally, jax.Array]:
+        edges = _quantile_edges(ranked.scores, w[ranked.outcomes], bins)
+        return sums(jnp.searchsorted(edges[1:-1], p, side="left"), w), edges
+
+    return by_quantile
+
+
+def _quantile_edges(rising: jax.Array, weights: jax.Array, bins: int) -> jax.Array:
     """The lower neighbours of the interpolated quantiles, which bin the rows as those would."""
-    ranked = rank(forecasts.p, None, forecasts.y, forecasts.w)
-    cumulative, live = jnp.cumsum(ranked.weights), ranked.weights > 0
-    one_row = jnp.min(ranked.weights, where=live, initial=1)
+    cumulative, live = jnp.cumsum(weights), weights > 0
+    one_row = jnp.min(weights, where=live, initial=1)
     wanted = jnp.arange(1, bins) * (cumulative[-1] - one_row)
     position = jnp.searchsorted(cumulative * bins, wanted, side="right")
-    inner = ranked.scores[jnp.minimum(position, jnp.sum(live) - 1)]
+    inner = jnp.minimum(
+        rising.at[position].get(mode="clip"), jnp.max(rising, where=live, initial=0)
+    )
     return jnp.pad(inner, 1, constant_values=(0, 1))

@@ -7,13 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Scalar
 from jaxcal._src.passes.reductions import map_in_blocks
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 FEW_GROUPS = 20  # With fewer, 95% intervals that treat groups as independent cover under 93%.
 _BATCH_ELEMENTS = 2**21
+_SMALL_MEAN = 4
 
 
 class Units(NamedTuple):
@@ -32,6 +36,15 @@ class Units(NamedTuple):
     of_row: jax.Array
     number: jax.Array
 
+    def sums(self, values: jax.Array) -> jax.Array:
+        """Each unit's sum of `values`, which are 0 in rows that do not count; then zeros."""
+        return jnp.zeros_like(values).at[self.of_row].add(values, mode="promise_in_bounds")
+
+    def size(self, weights: jax.Array) -> jax.Array:
+        """How many units of equal weight would say as much: (ΣW)² / ΣW², for their weights W."""
+        share = self.sums(lax.stop_gradient(ratio(weights, jnp.sum(weights))))
+        return jnp.round(ratio(1, jnp.sum(share**2)))
+
 
 def units_of(live: jax.Array, groups: jax.Array | None = None) -> Units:
     """The units of n rows, from a mask of those that count and group codes in [0, n)."""
@@ -46,11 +59,16 @@ def units_of(live: jax.Array, groups: jax.Array | None = None) -> Units:
     return Units(live, jnp.where(live, so_far[first] - 1, 0), so_far[-1])
 
 
-def check_draws(draws: int, confidence: float | jax.Array) -> int:
+def check_draws(draws: int, confidence: Scalar) -> int:
     """Checks the options of a bootstrap, and returns `draws`."""
-    if not arguments.is_traced(confidence) and not 0 < confidence < 1:
-        raise ValueError(f"confidence must be between 0 and 1, got {confidence}.")
+    check_confidence(confidence)
     return arguments.count(draws, "draws")
+
+
+def check_confidence(confidence: Scalar) -> None:
+    """Refuses a level outside (0, 1), unless it is traced."""
+    if not arguments.is_traced(confidence) and not 0 < confidence < 1:
+        raise arguments.bad_option("confidence", f"must be between 0 and 1, got {confidence}.")
 
 
 def map_draws(
@@ -66,21 +84,75 @@ def map_draws(
         draws: The number of resamples.
         elements: The size of the largest array that `function` makes for one draw.
     """
-
-    def draw(seed: jax.Array) -> T:
-        turn = lax.iota(jnp.uint32, units.live.shape[0])
-        picks = lax.rem(_hash(seed, turn), jnp.maximum(units.number, 1))
-        taken = (turn < units.number).astype(jnp.int32)
-        counts = jnp.zeros_like(taken).at[picks].add(taken, mode="promise_in_bounds")
-        counts = counts.at[units.of_row].get(mode="promise_in_bounds")
-        return function(jnp.where(units.live, counts, 0))
-
-    return _map_seeds(draw, key, draws, elements)
+    seeds = jax.random.bits(key, (draws, 2), jnp.uint32)
+    return map_in_batches(lambda seed: function(_counts(seed, units)), seeds, elements)
 
 
-def _map_seeds(function: Callable[[jax.Array], T], key: jax.Array, draws: int, elements: int) -> T:
-    batch = 1 if jax.export.is_symbolic_dim(elements) else max(1, _BATCH_ELEMENTS // elements)
-    return map_in_blocks(jax.vmap(function), jax.random.bits(key, (draws, 2), jnp.uint32), batch)
+def map_weights(
+    function: Callable[[jax.Array], T],
+    key: jax.Array,
+    units: Units,
+    weights: jax.Array,
+    *,
+    are_repeats: jax.Array | None,
+    draws: int,
+    elements: int,
+) -> T:
+    """Like `map_draws` for a function of weights, with its value at `weights` themselves first.
+
+    If `are_repeats`, a row of weight w stands for w independent rows, and is drawn as they are.
+    """
+
+    def picked(seed: jax.Array) -> jax.Array:
+        return weights * _counts(seed, units).astype(weights.dtype)
+
+    def repeated(seed: jax.Array) -> jax.Array:
+        return _poisson(_hash(seed, units.of_row), lax.stop_gradient(weights))
+
+    def draw(job: tuple[jax.Array, jax.Array]) -> T:
+        seed, is_first = job
+        drawn = (
+            picked(seed) if are_repeats is None else lax.cond(are_repeats, repeated, picked, seed)
+        )
+        return function(jnp.where(is_first, weights, drawn))
+
+    seeds = jax.random.bits(key, (draws + 1, 2), jnp.uint32)
+    return map_in_batches(draw, (seeds, jnp.arange(draws + 1) == 0), elements)
+
+
+def map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
+    """Stacks `function` over the first axis of `jobs`, each of which holds `elements` numbers."""
+    if jax.export.is_symbolic_dim(elements) or 2 * elements > _BATCH_ELEMENTS:
+        return lax.map(function, jobs)
+    return map_in_blocks(jax.vmap(function), jobs, _BATCH_ELEMENTS // elements)
+
+
+def random_signs(unit: jax.Array, flips: int) -> jax.Array:
+    """Whether each of `flips` fixed random patterns negates a unit. The first negates none."""
+    turn = lax.iota(jnp.uint32, flips)
+    return (_scramble(_scramble(unit + 1) ^ _scramble(turn)) >> 31 == 1) & (turn > 0)
+
+
+def _counts(seed: jax.Array, units: Units) -> jax.Array:
+    turn = lax.iota(jnp.uint32, units.live.shape[0])
+    picks = lax.rem(_hash(seed, turn), jnp.maximum(units.number, 1))
+    taken = (turn < units.number).astype(jnp.int32)
+    counts = jnp.zeros_like(taken).at[picks].add(taken, mode="promise_in_bounds")
+    return jnp.where(units.live, counts.at[units.of_row].get(mode="promise_in_bounds"), 0)
+
+
+def _poisson(bits: jax.Array, mean: jax.Array) -> jax.Array:
+    """Poisson counts by inversion: exact for small means, else by Giles's expansion (2016)."""
+    u = ((bits >> 9).astype(mean.dtype) + 0.5) / 2**23
+    term = below = jnp.exp(-mean)
+    few = jnp.zeros_like(mean)
+    for count in range(1, 4 * _SMALL_MEAN + 1):
+        few += (u > below).astype(mean.dtype)
+        term *= mean / count
+        below += term
+    z, root = 2**0.5 * lax.erf_inv(2 * u - 1), jnp.sqrt(jnp.maximum(mean, _SMALL_MEAN))
+    many = jnp.floor(mean + root * z + (2 + z**2) / 6 - z * (2 + z**2) / (72 * root))
+    return jnp.where(mean < _SMALL_MEAN, few, jnp.maximum(many, 0))
 
 
 def _hash(seed: jax.Array, x: jax.Array) -> jax.Array:

@@ -1,0 +1,70 @@
+"""Any metric, a user's own included, as something that a compiled program can call and hear."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+
+
+class Heard(NamedTuple):
+    """A metric's result, with the report of its own status and of the jaxcal calls that it made."""
+
+    result: Any
+    report: jax.Array
+
+    @property
+    def status(self) -> jax.Array:
+        return self.report[..., 0]
+
+    @property
+    def bits(self) -> jax.Array:
+        return self.report[..., 1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A function and its options. Equal ones share a compiled program."""
+
+    function: Callable[..., Any]
+    options: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, metric: Callable[..., Any]) -> "Metric":
+        """Looks inside `jax.jit`, which would hide warnings, and `functools.partial`."""
+        if not callable(metric):
+            raise TypeError(
+                f"metric must be a function, such as jaxcal.log_loss, got {type(metric).__name__}."
+            )
+        function, options = metric, {}
+        if isinstance(function, functools.partial) and not function.args:
+            function, options = function.func, function.keywords
+        if isinstance(function, jax.stages.Wrapped):
+            function = getattr(function, "__wrapped__", function)
+        try:
+            hash(opened := cls(function, tuple(options.items())))
+        except TypeError:
+            return cls(functools.partial(function, **options))
+        return opened
+
+    def __call__(self, samples: Samples, **more: Any) -> Heard:
+        """Calls the function on `samples.raw`, whose rows must all be harmless."""
+        result, report = calls.overhear(
+            lambda: calls.call_with(
+                functools.partial(self.function, **dict(self.options)),
+                samples.labels,
+                samples.raw,
+                sample_weight=samples.weights,
+                weight_kind=samples.weight_kind,
+                **more,
+            )
+        )
+        if not jax.tree.leaves(result):
+            raise TypeError(f"metric must return a number or a pytree of numbers, got {result!r}.")
+        result = jax.tree.map(jnp.asarray, result)
+        return Heard(result, report.at[0].max(jnp.max(calls.status_of(result))))

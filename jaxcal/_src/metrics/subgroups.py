@@ -1,0 +1,232 @@
+"""Any metric for each subgroup, on that subgroup's rows alone."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.sharding import fetch
+from jaxcal._src.base.status import Caution, Status
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import Inputs, read_groups, read_inputs
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
+from jaxcal._src.metrics.callables import Heard, Metric
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.ranking import rank
+from jaxcal._src.resampling.draws import map_in_batches
+
+T = TypeVar("T")
+
+MOST_SUBGROUPS = 2**24
+_GROWTH = 4  # How much more work than its rows need a tier may do.
+_FREE_ROWS = 2**18  # Reading this many idle rows costs less than compiling another tier.
+_NAMED = 5
+
+
+class Tier(NamedTuple):
+    """Some subgroups, taken from the largest down, and the rows that each is given room for."""
+
+    subgroups: int
+    rows: int
+
+
+class _Found(NamedTuple):
+    result: Any
+    statuses: jax.Array
+    status: jax.Array
+
+
+def by_group(
+    metric: Callable[..., T],
+    by: Data,
+    y_true: Data,
+    y_pred: Scores = None,
+    *,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    groups: Data = None,
+    count: int | None = None,
+) -> T:
+    """A metric for each subgroup, at a cost that grows with the rows and not rows × subgroups.
+
+    A subgroup that is empty, or too small for the metric to have a value, is NaN and spoils no
+    other. For intervals, pass `functools.partial(jaxcal.bootstrap, key, metric)` as the metric.
+
+    Args:
+        metric: A function like `jaxcal.log_loss` that JAX can trace. It gets a subgroup's rows,
+            filled up with rows of weight zero, so it must weigh them by `sample_weight`.
+        by: Each row's subgroup: a string, a number or any identifier that sorts.
+        y_true: Labels: indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
+        logits: Logits instead, in the same shapes.
+        sample_weight: Weights, a boolean mask, or `SamplingWeights`.
+        groups: Identifiers of rows that are not independent, for a metric that takes `groups`.
+        count: The number of subgroups, if `by` holds integers from 0 to `count - 1`. It is needed
+            when `by` is traced.
+
+    Returns:
+        The metric's result, in which every array has a first axis with one entry a subgroup. They
+        are in the order of `np.unique(by)`, or from 0 to `count - 1`.
+
+    Raises:
+        InputError: If a row that counts has no subgroup. Under `jit` the result is NaN.
+
+    References:
+        Hébert-Johnson et al., "Multicalibration: Calibration for the (Computationally-
+        Identifiable) Masses", ICML 2018, on why subgroups matter.
+
+    Example:
+        >>> site = ["south", "north", "south", "north"]
+        >>> found = jaxcal.by_group(jaxcal.brier_score, site, [0, 1, 1, 0], [0.2, 0.6, 0.9, 0.5])
+        >>> print(f"north {found[0]:.3f}, south {found[1]:.3f}")
+        north 0.205, south 0.025
+    """
+    called = Metric.of(metric)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups, tiled=True)
+    rows = inputs.predictions.sample_shape
+    if by is None:
+        raise TypeError("by is None. Pass each row's subgroup.")
+    if count is None and arguments.is_traced(by):
+        raise arguments.bad_option("count", "is needed when by is traced: the number of subgroups.")
+    if count is None:
+        codes = read_groups(np.asarray(by), rows, "by")
+        number = max(int(codes.max()) + 1, 1)
+    else:
+        number = arguments.count(count, "count", 1, MOST_SUBGROUPS)
+        codes = read_groups(by, rows, "by", number)
+    if arguments.is_traced(codes):
+        tiers = _tiers_for_any(number, codes.size)
+    else:
+        tiers = _tiers_for(_sizes(codes, inputs, number))
+    found, report = calls.execute(
+        _by_group, inputs, calls.PerRow(codes), metric=called, tiers=tiers
+    )
+    statuses = fetch(found.statuses)
+    advice = {} if statuses is None else _advice(statuses, codes, None if count else by)
+    calls.announce(report, inputs, uses_eps=False, advice=advice)
+    return found.result
+
+
+def _sizes(codes: np.ndarray, inputs: Inputs, count: int) -> np.ndarray:
+    """At most how many rows of each subgroup count. It refuses one that counts and has none."""
+    if arguments.is_traced(inputs.weights):
+        return np.bincount(codes[codes >= 0], minlength=count)
+    live = np.broadcast_to(inputs.weights is None or np.asarray(inputs.weights) != 0, codes.shape)
+    if (bad := np.argwhere(live & (codes < 0))).size:
+        row = int(bad[0, 0]) if codes.ndim == 1 else tuple(bad[0].tolist())
+        raise InputError(
+            f"by is missing, or not from 0 to count - 1, in row {row}. Give that row a subgroup, "
+            "or sample_weight 0.",
+            argument="by",
+            fault=Fault.MISSING_GROUP,
+            row=row,
+        )
+    return np.bincount(codes[live], minlength=count)
+
+
+def _tiers_for(sizes: np.ndarray) -> tuple[Tier, ...]:
+    """As few tiers as keep the work within a few times the rows, since each compiles the metric."""
+    sizes, tiers = np.sort(sizes)[::-1], []
+    allowed = max(_GROWTH * int(sizes.sum()), _FREE_ROWS)
+    while sizes.size:
+        # Sizes are rounded up to a power of two, so that similar calls share a program.
+        room = 1 << (max(int(sizes[0]), 2) - 1).bit_length()
+        fits = sizes.size * room <= allowed or room == 2
+        taken = sizes.size if fits else max(allowed // room, np.sum(sizes * _GROWTH > room))
+        tiers.append(Tier(int(taken), room))
+        sizes = sizes[taken:]
+    return tuple(tiers)
+
+
+def _tiers_for_any(count: int, rows: int) -> tuple[Tier, ...]:
+    """Tiers for sizes not yet known: the j-th largest subgroup has at most 1 / j of the rows."""
+    if not arguments.is_fixed((rows,)):
+        return (Tier(count, rows),)
+    tiers, done = [], 0
+    while done < count:
+        room = max(rows // (done + 1), 2)
+        taken = min(count - done, max(_GROWTH * rows, _FREE_ROWS) // room)
+        tiers.append(Tier(taken, room))
+        done += taken
+    return tuple(tiers)
+
+
+def _by_group(
+    samples: Samples, codes: jax.Array, *, metric: Metric, tiers: tuple[Tier, ...]
+) -> calls.Flagged:
+    count, axes = sum(tier.subgroups for tier in tiers), samples.weights.ndim
+    codes, weights = codes.ravel(), samples.weights.ravel()
+    counted = (weights > 0) & (codes >= 0)
+    sizes = jnp.zeros(count, jnp.int32).at[codes].add(counted.astype(jnp.int32))
+    place = lax.iota(jnp.int32, codes.size)
+    order = rank(codes.astype(jnp.float32), None, place, counted.astype(jnp.float32)).outcomes
+    starts = jnp.cumsum(sizes) - sizes
+
+    def measure(subgroup: jax.Array, room: int) -> Heard:
+        offset = lax.iota(jnp.int32, room)
+        inside = offset < sizes[subgroup]
+        index = order.at[starts[subgroup] + offset].get(mode="clip")
+
+        def take(x: jax.Array) -> jax.Array:
+            return x.reshape(codes.size, *x.shape[axes:]).at[index].get(mode="promise_in_bounds")
+
+        own = samples._replace(
+            labels=take(samples.labels),
+            raw=samples.raw.map_rows(take).keep(inside),
+            weights=jnp.where(inside, take(samples.weights), 0),
+        )
+        found = metric(own) if samples.groups is None else metric(own, groups=take(samples.groups))
+        has_value = inside[0] & (found.status != Status.INVALID_INPUT)
+        # An empty subgroup has nothing to warn of.
+        return Heard(calls.void_unless(has_value, found.result), found.report * inside[0])
+
+    width = 1 if samples.raw.is_binary else samples.raw.classes
+    ranking = jnp.arange(count) if len(tiers) == 1 else jnp.argsort(-sizes)
+    members = jnp.split(ranking, np.cumsum([tier.subgroups for tier in tiers])[:-1])
+    parts = [
+        map_in_batches(lambda j, room=room: measure(j, room), numbers, room * width)  # type: ignore[misc]
+        for numbers, (_, room) in zip(members, tiers, strict=True)
+    ]
+    heard = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
+    if len(tiers) > 1:
+        heard = calls.member(heard, jnp.zeros_like(ranking).at[ranking].set(jnp.arange(count)))
+    refused = heard.status == Status.INVALID_INPUT
+    status, bits = calls.merge(jnp.where(refused[:, None], 0, heard.report))
+    flags = calls.flags_in(bits)
+    flags[Caution.FAILED_FITS] |= jnp.any(refused)
+    flags[Fault.MISSING_GROUP] = jnp.any((weights > 0) & (codes < 0))
+    return calls.Flagged(_Found(heard.result, heard.status, status), flags)
+
+
+def _advice(statuses: np.ndarray, codes: np.ndarray, by: Data) -> calls.Advice:
+    """Words that name the subgroups at fault: by their identifiers in `by`, or by number."""
+
+    def name(code: int) -> str:
+        if by is None:
+            return str(code)
+        values = np.asarray(by)
+        row = np.unravel_index(np.argmax(codes == code), codes.shape)
+        index = [min(i, size - 1) for i, size in zip(row, values.shape, strict=False)]
+        return repr(values[(*index, ...)].item())
+
+    def listed(status: int) -> str:
+        found = np.flatnonzero(statuses == status)
+        more = f" and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
+        return f"subgroup{'s' * (len(found) > 1)} {', '.join(map(name, found[:_NAMED]))}{more}"
+
+    advice: calls.Advice = {}
+    if fits := [Status(x) for x in np.unique(statuses)[::-1] if 0 < x < Status.INVALID_INPUT]:
+        others = "".join(f", and as {status.name} in {listed(status)}" for status in fits[1:])
+        advice[fits[0]] = f"a fit ended so in {listed(fits[0])}{others}. They may be too small."
+    if np.any(statuses == Status.INVALID_INPUT):
+        advice[Caution.FAILED_FITS] = (
+            f"the metric has no value in {listed(Status.INVALID_INPUT)}, as with one outcome or "
+            "too few rows, and is NaN there."
+        )
+    return advice
