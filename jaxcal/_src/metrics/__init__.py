@@ -10,7 +10,7 @@ from jaxcal._src.metrics.decomposition import (
     loss_decomposition,
     ts_refinement_loss,
 )
-from jaxcal._src.metrics.intervals import BootstrapEstimate, Comparison, bootstrap, compare
+from jaxcal._src.metrics.intervals import BootstrapInterval, Comparison, bootstrap, compare
 from jaxcal._src.metrics.scores import brier_score, log_loss, row_losses
 from jaxcal._src.metrics.significance import CalibrationTest, calibration_test
 from jaxcal._src.metrics.smooth import smooth_calibration_error
@@ -18,7 +18,7 @@ from jaxcal._src.metrics.subgroups import by_group
 from jaxcal._src.metrics.summary import CalibrationSummary, Estimate, calibration_summary
 
 __all__ = [
-    "BootstrapEstimate",
+    "BootstrapInterval",
     "CalibrationSummary",
     "CalibrationTest",
     "Comparison",

@@ -27,7 +27,7 @@ from jaxcal._src.resampling.draws import FEW_GROUPS, check_confidence, map_weigh
 T = TypeVar("T")
 
 
-class BootstrapEstimate(NamedTuple, Generic[T]):
+class BootstrapInterval(NamedTuple, Generic[T]):
     """A metric with its uncertainty. The first four fields have the structure of its result.
 
     Attributes:
@@ -60,7 +60,7 @@ class Comparison(NamedTuple, Generic[T]):
         high: The upper end.
         p_value: Two-sided, for a difference of 0, and not adjusted for the number of models. It
             is 1 for the reference.
-        status: As in `BootstrapEstimate`: the more serious of the model's and the reference's.
+        status: As in `BootstrapInterval`: the more serious of the model's and the reference's.
         failed_draws: As there, for each model.
     """
 
@@ -94,7 +94,7 @@ def bootstrap(
     groups: Data = None,
     draws: int = 1000,
     confidence: Scalar = 0.95,
-) -> BootstrapEstimate[T]:
+) -> BootstrapInterval[T]:
     """A standard error and a percentile interval for any metric, by resampling rows or groups.
 
     Each draw is a vector of weights, so a metric that fits something fits it again. The
@@ -115,7 +115,7 @@ def bootstrap(
         confidence: The level of the interval.
 
     Returns:
-        A `BootstrapEstimate`, with `value`, `standard_error`, `low`, `high`, `status` and
+        A `BootstrapInterval`, with `value`, `standard_error`, `low`, `high`, `status` and
         `failed_draws`.
 
     Raises:
@@ -230,10 +230,10 @@ def _announce(report: Any, inputs: Inputs, failed: Any, draws: int, subject: str
 
 def _bootstrap(
     inputs: Inputs, key: jax.Array, confidence: jax.Array, *, metric: Metric, draws: int
-) -> tuple[BootstrapEstimate, jax.Array]:
+) -> tuple[BootstrapInterval, jax.Array]:
     found, report = _resample(inputs, key, confidence, metric, draws)
     fields = _by_field(lambda x: _spread(x, found.size, confidence), found.values)
-    return BootstrapEstimate(calls.member(found.values, 0), *fields, *found[2:]), report
+    return BootstrapInterval(calls.member(found.values, 0), *fields, *found[2:]), report
 
 
 def _compare(
