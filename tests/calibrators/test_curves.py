@@ -1,5 +1,6 @@
 """Beta and the spline, on the inputs that are hard for Platt's curve."""
 
+import json
 import os
 import warnings
 from pathlib import Path
@@ -68,7 +69,7 @@ def spline_oracle(y, s, w=ONES, l2=1e-3):
         return np.clip(s[:, None], *edges) - np.clip(0, *edges)
 
     lower = 0.01 / np.maximum(np.diff(knots), max(reach, 1))
-    theta = regress(y, features(s), w, l2, lower, 0.1 * 9 * reach**2)
+    theta = regress(y, features(s), w, l2, lower, 0.02 * 9 * reach**2)
     return lambda s: special.expit(features(s) @ theta[:-1] + theta[-1])
 
 
@@ -147,6 +148,14 @@ def test_separable_without_a_penalty(method):
     np.testing.assert_allclose(curve(logits=S), y, atol=1e-3)
 
 
+@pytest.mark.parametrize("scale", [1e-8, 1e-5, 1e-3])
+def test_beta_on_tiny_scores_is_platts_curve(scale):
+    curve = FITS["beta"](Y, logits=S * scale, sample_weight=ONES, l2=0.0)
+    a, b = oracles.platt(Y, S, 0)
+    assert curve.status == Status.OK
+    np.testing.assert_allclose(curve(logits=S * scale), special.expit(a * S + b), atol=2e-4)
+
+
 @pytest.mark.parametrize("scale", [1e-8, 1e8])
 def test_the_spline_has_no_scale(scale):
     plain, scaled = (
@@ -212,11 +221,65 @@ def test_beta_agrees_with_statsmodels():
     np.testing.assert_allclose([curve.a, curve.b, curve.c], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("rises", [True, False])
+def test_beta_agrees_with_betacal(rises):
+    peer = pytest.importorskip("betacal").BetaCalibration()
+    y = Y if rises else np.where(S > 1, np.arange(400) % 3 == 0, Y).astype(int)
+    p = special.expit(S.astype(np.float64))
+    curve = FITS["beta"](y, logits=S, sample_weight=ONES, l2=0.0)
+    assert (curve.b > 0) == rises
+    np.testing.assert_allclose(curve(logits=S), peer.fit(p, y).predict(p), atol=1e-3)
+
+
+def test_the_spline_agrees_with_splinator():
+    peer = pytest.importorskip("splinator.estimators").LinearSplineLogisticRegression
+    curve = jaxcal.fit_spline(Y, logits=S, knots=4, smoothness=0.0, l2=0.0)
+    knots, column = np.asarray(curve.knots[1:-1], float), S[:, None].astype(float)
+    theirs = peer(n_knots=None, knots=knots, monotonicity="increasing", C=1e9).fit(column, Y)
+    np.testing.assert_allclose(curve(logits=S), theirs.predict(column), atol=1e-4)
+
+
+def stored_log_odds(entry, s):
+    """The formulas of docs/storage.md."""
+    if entry["method"] == "beta":
+        return entry["a"] * special.log_expit(s) - entry["b"] * special.log_expit(-s) + entry["c"]
+    inner = entry["knots"][1:-1]
+    segments = zip(entry["slopes"], [-np.inf, *inner], [*inner, np.inf], strict=True)
+    rises = (a * (np.clip(s, low, high) - np.clip(0, low, high)) for a, low, high in segments)
+    return entry["intercept"] + sum(rises)
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_another_runtime_can_use_the_stored_curve(method, tmp_path):
+    curve = FITS[method](Y, logits=S, sample_weight=ONES, l2=1e-3)
+    jaxcal.save_calibration(tmp_path / "config.json", {"head": curve})
+    entry = json.loads((tmp_path / "config.json").read_text())["calibration"]["head"]
+    p = special.expit(np.linspace(-20, 20, 400))
+    expected = special.expit(stored_log_odds(entry, special.logit(p)))
+    np.testing.assert_allclose(curve(p), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_log_probabilities_are_exact_in_the_tails(method):
+    curve = FITS[method](Y, logits=S, sample_weight=ONES, l2=1e-3)
+    s = np.array([-1e20, -1e4, -300, -40, 0, 40, 1e4, 1e20], np.float32)
+    u = stored_log_odds(curve.to_entry(), s.astype(np.float64))
+    found = curve.log_probabilities(logits=np.stack([0 * s, s], -1))
+    np.testing.assert_allclose(found, special.log_expit(np.stack([-u, u], -1)), 2e-5, 1e-37)
+
+
+def test_the_first_column_orders_rows_whose_second_has_rounded_to_one():
+    s = np.array([18, 20, 30], np.float32)
+    curve = jaxcal.Beta(1.0, 0.1, 0.0)
+    found = curve(special.expit(np.stack([-s, s], -1)))
+    np.testing.assert_allclose(found[:, 1], special.expit(0.1 * s), rtol=1e-5)
+
+
 def test_refusals():
     for fit in (jaxcal.fit_beta, jaxcal.fit_spline):
-        with pytest.raises(ValueError, match="top_label"):
+        with pytest.raises(jaxcal.InputError, match="top_label"):
             fit([0], [[0.2, 0.3, 0.5]])
-    with pytest.raises(ValueError, match="knots must be from 2 to 100"):
+    with pytest.raises(jaxcal.InputError, match="knots must be from 2 to 100"):
         jaxcal.fit_spline(Y, logits=S, knots=1)
     for fit in FITS.values():
         assert fit(Y, logits=S, sample_weight=ONES, l2=-1.0).status == Status.INVALID_INPUT
@@ -230,5 +293,5 @@ def test_refusals():
     ],
 )
 def test_a_damaged_spline(entry, complaint):
-    with pytest.raises(ValueError, match=complaint):
+    with pytest.raises(jaxcal.InputError, match=complaint):
         jaxcal.Spline.from_entry(entry | {"intercept": 0})

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import optimize
 from sklearn.isotonic import IsotonicRegression
 
 import jaxcal
@@ -57,6 +58,33 @@ def test_float64_probabilities_near_one_stay_distinct():
     p = 1 - 1e-10 * np.exp(-s.astype(np.float64) / 4)
     two = np.stack([1 - p, p], -1)
     np.testing.assert_allclose(jaxcal.fit_isotonic(y, two)(two)[:, 1], expected(y, p, p), atol=1e-5)
+
+
+def test_float64_below_the_range_of_float32():
+    y, p = [0, 0, 1, 1], np.array([1e-60, 1e-55, 1e-50, 1e-48])
+    with pytest.warns(jaxcal.CalibrationWarning, match="SEPARABLE"):
+        curve = jaxcal.fit_isotonic(y, p)
+    assert curve.thresholds.shape == (4,)
+    np.testing.assert_array_equal(curve(p), y)
+    assert jaxcal.corp_decomposition(y, p) == pytest.approx((0.5, 0.25, 0.25))
+
+
+@pytest.mark.parametrize("centered", [False, True])
+def test_probabilities_of_every_size_keep_their_order(centered, tmp_path):
+    y, s = oracles.binary()
+    p = 10.0 ** np.clip(6 * s.astype(np.float64) - 50, None, 0)
+    p[np.argmin(s)] = 0
+    at = np.append(p, np.sqrt(p[1:] * p[:-1]))
+    # SciPy, since scikit-learn ties scores that are within 1e-15.
+    x, group, w = np.unique(p, return_inverse=True, return_counts=True)
+    values = optimize.isotonic_regression(np.bincount(group, y) / w, weights=w).x
+    if centered:
+        values, run = np.unique(values.round(9), return_inverse=True)
+        x = np.bincount(run, w * x) / np.bincount(run, w)
+    curve = jaxcal.fit_isotonic(y, p, centered=centered)
+    jaxcal.save_calibration(tmp_path / "config.json", {"head": curve})
+    for held in (curve, jaxcal.load_calibration(tmp_path / "config.json")["head"]):
+        np.testing.assert_allclose(held(at), np.interp(at, x, values), atol=5e-4)
 
 
 def test_light_rows_beside_heavy_ones():

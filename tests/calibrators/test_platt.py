@@ -132,29 +132,6 @@ def test_refusals():
         jaxcal.fit_platt(Y400, logits=S400, max_iter=2)
 
 
-def test_heads_of_different_lengths():
-    p = special.expit(S400)
-    heads = {"b": (Y400, p), "a": (Y400[:90], p[:90], np.arange(90) % 2)}
-    curves = jaxcal.fit_heads(heads)
-    assert list(curves) == ["b", "a"]
-    assert [curve.items for curve in curves.values()] == [400, 45]
-    check(curves["b"], Y400, S400)
-    check(curves["a"], Y400[1:90:2], S400[1:90:2])
-    assert jaxcal.apply_head(curves, "a", 0.3) == curves["a"](0.3)
-    with pytest.raises(ValueError, match=r"Head 'b'.*out of range in row 0"):
-        jaxcal.fit_heads(heads | {"b": (Y400 + 2, p)})
-    with pytest.raises(ValueError, match=r"Head 'c'.*shape"):
-        jaxcal.fit_heads({"c": (Y, p)})
-    assert jaxcal.fit_heads({}) == {}
-
-
-@pytest.mark.parametrize("calibration", [None, {}, {"other": jaxcal.Platt(2.0, 1.0)}])
-def test_a_missing_head_is_left_raw(calibration):
-    assert jaxcal.apply_head(calibration, "act", 0.3) == 0.3
-    with pytest.raises(KeyError, match="act"):
-        jaxcal.apply_head(calibration, "act", 0.3, strict=True)
-
-
 @pytest.mark.parametrize("mask", [1e9, np.finfo(np.float32).max])
 def test_all_masks_are_alike_under_smoothing(mask):
     curves = [

@@ -5,19 +5,23 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxcal._src.base.numerics import log1p
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import curves, entries
-from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
+from jaxcal._src.solvers.logistic_model import log1p_of_fraction
+
+_NARROW = 1e-3  # Where all log-odds are smaller, the curve is Platt's to within rounding.
 
 
 class Beta(Calibrator):
@@ -37,10 +41,10 @@ class Beta(Calibrator):
 
     binary_only = True
 
-    a: jax.typing.ArrayLike
-    b: jax.typing.ArrayLike
-    c: jax.typing.ArrayLike
-    status: jax.typing.ArrayLike = 0
+    a: ArrayLike
+    b: ArrayLike
+    c: ArrayLike
+    status: ArrayLike = 0
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:
@@ -56,19 +60,19 @@ class Beta(Calibrator):
         return ", ".join(f"{key} = {x:.5g}" for key, x in entries.plain(self, *"abc").items())
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
-        low, high = _features(curves.log_odds(predictions))
-        a, b, c = (jnp.asarray(x, low.dtype) for x in (self.a, self.b, self.c))
-        return as_logits(a * low + b * high + c, predictions)
+        below, above, bend = _parts(curves.log_odds(predictions))
+        a, b, c = (jnp.asarray(x, bend.dtype) for x in (self.a, self.b, self.c))
+        return as_logits(a * below + b * above + ((b - a) * bend + c), predictions)
 
 
 def fit_beta(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
-    l2: float = 1e-3,
-    max_iter: int = 100,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    l2: Scalar = 1e-3,
+    max_iter: Scalar = 100,
     eps: float = EPS,
 ) -> Beta:
     """Fits a smooth rising curve whose two tails have their own slopes, to a binary model.
@@ -78,9 +82,9 @@ def fit_beta(
 
     Args:
         y_true: Labels, 0 or 1.
-        y_pred: The chance of class 1, or two columns.
-        logits: Logits instead.
-        sample_weight: Weights or a boolean mask.
+        y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
+        logits: Logits instead, in the same forms.
+        sample_weight: Counts, a boolean mask, or `SamplingWeights`.
         l2: The pull toward the identity, which keeps separable data finite.
         max_iter: The most passes over the data.
         eps: Probabilities are clipped to [eps, 1 - eps].
@@ -99,23 +103,32 @@ def fit_beta(
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
     require_binary(inputs.predictions, "fit_beta")
     options = arguments.number(l2, "l2", allow_zero=True), arguments.number(max_iter, "max_iter")
-    return calls.run(_fit, inputs, *options)
+    return run_fit(_fit, inputs, *options, fractional=curves.may_be_fractional(inputs))
 
 
 @calls.uses_eps
-def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array) -> Beta:
-    problem = curves.pose(samples, l2)._replace(
-        features=jax.tree_util.Partial(_features), lower=0.0
-    )
-    (a, b), c, status = curves.solve(problem, samples.valid, max_iter)
-    return Beta(a, b, c, status, samples.raw.eps)
+def _fit(
+    samples: Samples, l2: jax.Array, max_iter: jax.Array, *, fractional: bool
+) -> calls.Flagged:
+    line = curves.pose(samples, l2)
+    # Near p = 1/2 the two features are one line, and the huge slopes that it needs would cancel.
+    reach = jnp.max(jnp.abs(line.scores))
+    is_line = (reach < _NARROW) & (line.penalty < _NARROW * reach**2 * samples.total)
+    problem = line._replace(features=jax.tree_util.Partial(_features, is_line), lower=0.0)
+    ((a, b), c, status), cautions = curves.solve(samples, problem, max_iter, fractional=fractional)
+    return calls.Flagged(Beta(a, jnp.where(is_line, a, b), c, status, samples.raw.eps), cautions)
 
 
-def _features(s: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """log p and -log(1 - p), from log-odds."""
+def _parts(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """min(s, 0), max(s, 0) and log(1 + exp(-|s|))."""
     below, above = jnp.where(s < 0, s, 0), jnp.where(s < 0, 0, s)
-    bend = log1p(jnp.exp(below - above))
-    return below - bend, above + bend
+    return below, above, log1p_of_fraction(jnp.exp(below - above))
+
+
+def _features(is_line: jax.Array, s: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """log p and -log(1 - p), from log-odds; or the log-odds alone."""
+    below, above, bend = _parts(s)
+    return jnp.where(is_line, s, below - bend), jnp.where(is_line, 0, above + bend)
 
 
 Beta.register("beta", fit_beta, complexity=3)

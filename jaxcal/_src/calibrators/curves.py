@@ -1,49 +1,113 @@
 """What the logistic curves share: Platt's, beta and the spline."""
 
+import dataclasses
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 
 from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.status import Caution, Status
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions
+from jaxcal._src.inputs.predictions import MASK_DEPTH, SMALLEST_EPS, Predictions
+from jaxcal._src.inputs.reading import Inputs, WeightKind
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
-from jaxcal._src.solvers.logistic import Line, Problem, solve_logistic
+from jaxcal._src.solvers.logistic import Line, Problem, distance, find_optimum
 
 _MASK_RATIO = 1e4  # A mask dwarfs the other scores; scores that are all huge are not masks.
 _CERTAIN = 1e18  # Log-odds beyond this are always masks: they would overflow when squared.
 _LARGEST = 1e30
+_MATERIAL = 0.05  # A change in a typical row's log-odds that is worth a warning.
 
 
 def log_odds(predictions: Predictions) -> jax.Array:
     """Class 1's finite log-odds. Probabilities are clipped to [eps, 1 - eps]."""
-    eps = predictions.eps
-    limit = _LARGEST if predictions.is_logits else math.log1p(-eps) - math.log(eps)
-    return jnp.clip(predictions.positive_class().logits(), -limit, limit)
+    binary, eps = predictions.positive_class(), predictions.eps
+    s = binary.logits()
+    if predictions.is_logits:
+        return jnp.clip(s, -_LARGEST, _LARGEST)
+    if not predictions.is_binary:
+        # Where the second column has rounded to 1, only the first says how near 1 it is.
+        s = jnp.where(binary.complement() > 0, s, -predictions.logits()[..., 0])
+    limit = math.log1p(-eps) - math.log(eps)
+    return jnp.clip(s, -limit, limit)
 
 
-def pose(samples: Samples, l2: jax.Array, smoothing: jax.Array | bool = False) -> Problem:
-    """The logistic problem of a Platt fit, to which other curves add their features."""
-    s, y, w = log_odds(samples.predictions).ravel(), samples.outcomes().ravel(), samples.weights
-    ones = jnp.sum(w.ravel() * y)
-    smoothed = y * (ones + 1) / (ones + 2) + (1 - y) / (samples.total - ones + 2)
-    # A row whose wrong class is masked has no loss at any positive slope.
-    ordinary = jnp.where(jnp.abs(s) < MASK_DEPTH, samples.share.ravel(), 0)
-    typical = ratio(jnp.sum(jnp.where(ordinary > 0, ordinary * jnp.abs(s), 0)), jnp.sum(ordinary))
-    depth = jnp.where(typical > 0, jnp.maximum(MASK_DEPTH, _MASK_RATIO * typical), _CERTAIN)
-    idle = (jnp.abs(s) >= depth) & (y == (s > 0))
-    return Problem(
-        jnp.where(idle, 0, s),
-        jnp.where(smoothing, smoothed, y),
-        jnp.where(idle, 0, samples.share.ravel()),
-        ratio(jnp.asarray(l2, s.dtype), samples.total),
+def may_be_fractional(inputs: Inputs) -> bool:
+    """Whether the weights are counts of a floating type. If not, a check is not compiled."""
+    counts = inputs.weights if inputs.weight_kind is WeightKind.COUNTS else None
+    return counts is not None and jnp.issubdtype(counts.dtype, jnp.floating)
+
+
+def pose(samples: Samples, l2: jax.Array) -> Problem:
+    """The problem of a Platt fit, with penalties on the summed loss. Other curves add features."""
+    s, y, w = (
+        x.ravel() for x in (log_odds(samples.predictions), samples.outcomes(), samples.share)
     )
+    if samples.raw.is_logits:
+        # A row whose wrong class is masked has no loss at any positive slope.
+        ordinary = jnp.where(jnp.abs(s) < MASK_DEPTH, w, 0)
+        size = jnp.sum(jnp.where(ordinary > 0, ordinary * jnp.abs(s), 0))
+        typical = ratio(size, jnp.sum(ordinary))
+        depth = jnp.where(typical > 0, jnp.maximum(MASK_DEPTH, _MASK_RATIO * typical), _CERTAIN)
+        idle = (jnp.abs(s) >= depth) & (y == (s > 0))
+        s, w = jnp.where(idle, 0, s), jnp.where(idle, 0, w)
+    return Problem(s, y, w, jnp.asarray(l2, s.dtype))
 
 
-def solve(problem: Problem, valid: jax.Array, max_iter: jax.Array) -> Line:
-    """The solution, which is void if a traced penalty is out of range."""
+def solve(
+    samples: Samples,
+    posed: Problem,
+    max_iter: jax.Array,
+    *,
+    fractional: bool,
+    smoothing: jax.Array | None = None,
+) -> tuple[Line, dict[Caution, jax.Array]]:
+    """The solution, which is void if a traced penalty is out of range, and its cautions.
+
+    Args:
+        samples: The data.
+        posed: From `pose`.
+        max_iter: The most passes.
+        fractional: From `may_be_fractional`.
+        smoothing: Whether to use Platt's targets, if the curve offers them.
+    """
+
+    def counting(rows: jax.Array) -> Problem:
+        """The problem if the weights stand for that many rows."""
+        y = posed.targets
+        if smoothing is not None:
+            ones = rows * samples.mean(samples.outcomes())
+            smoothed = y * (ones + 1) / (ones + 2) + (1 - y) / (jnp.maximum(rows - ones, 0) + 2)
+            y = jnp.where(smoothing, smoothed, y)
+        penalty, bend = ratio(posed.penalty, rows), ratio(posed.bend, rows)
+        return posed._replace(targets=y, penalty=penalty, bend=bend)
+
+    problem, valid = counting(samples.total), samples.valid
     for penalty in (problem.penalty, problem.bend):
         valid &= arguments.in_range(penalty, allow_zero=True)
-    return calls.void_unless(valid, solve_logistic(problem, valid, max_iter))
+    point, line = find_optimum(problem, valid, max_iter)
+
+    def moves(suspected: jax.Array, rival: Callable[[], Problem]) -> jax.Array:
+        suspected &= valid & (line.status != Status.MAX_ITER)
+        return lax.cond(
+            suspected,
+            lambda: distance(*lax.stop_gradient((rival(), point))) > _MATERIAL,
+            lambda: suspected,
+        )
+
+    cautions = {}
+    if not samples.raw.is_logits:
+        free = log_odds(dataclasses.replace(samples.predictions, eps=SMALLEST_EPS)).ravel()
+        # A true label of probability 0 has a warning of its own.
+        clipped = jnp.any(jnp.abs(free - problem.scores) > 1e-3) & ~samples.floored
+        cautions[Caution.CLIP] = moves(clipped, lambda: problem._replace(scores=free))
+    if fractional:
+        counted = (problem.penalty + problem.bend > 0) | (smoothing is not None and smoothing)
+        cautions[Caution.WEIGHTS_AS_COUNTS] = moves(
+            counted & samples.has_fractional_counts, lambda: counting(samples.effective_size)
+        )
+    return calls.void_unless(valid, line), cautions

@@ -70,7 +70,11 @@ def scores_of(predictions: Predictions, on_logits: bool) -> tuple[jax.Array, jax
     rest = binary.residual if on_logits == binary.is_logits else None
     if on_logits:
         return jnp.clip(binary.logits(), -LARGEST, LARGEST), rest
-    return binary.probabilities(), rest
+    scores = Fine(binary.probabilities(), jnp.zeros((), binary.dtype) if rest is None else rest)
+    if binary.log_odds is None:
+        return scores.rounded, rest
+    deep = Fine(jnp.zeros_like(scores.rounded), ratio(-1, binary.log_odds))
+    return scores.unless(scores.rounded < _TINY, deep)
 
 
 def split(scores: np.ndarray, on_logits: bool) -> tuple[np.ndarray, np.ndarray | None]:

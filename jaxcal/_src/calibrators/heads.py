@@ -1,53 +1,72 @@
 """One Platt curve for each named output of a model."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxcal._src.base.sharding import compiled
-from jaxcal._src.calibrators import curves
-from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.base.errors import InputError
+from jaxcal._src.base.sharding import compiled, fetch
+from jaxcal._src.calibrators import curves, platt
+from jaxcal._src.calibrators.base import Calibrator, remember
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
-from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs import arguments, padding
+from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import require_binary
 from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
-from jaxcal._src.solvers.logistic import Problem
+
+# A batch is padded to its longest head. It may so grow by this factor, and by this many rows.
+_GROWTH, _FREE_ROWS = 1.5, 2**15
 
 
 def fit_heads(
-    heads: Mapping[str, Sequence[Data]],
+    heads: Mapping[str, Sequence[Scores | Weights]],
     *,
-    l2: Any = 1e-3,
-    max_iter: Any = 100,
+    l2: Scalar = 1e-3,
+    max_iter: Scalar = 100,
     smoothing: bool = False,
 ) -> dict[str, Platt]:
-    """Fits a Platt curve for each head, all in one vmapped solve.
+    """Fits a Platt curve, σ(a·logit(p) + b), to each named binary output of a model.
+
+    Heads of similar length are solved together, so the cost grows with the total of their rows.
 
     Args:
-        heads: Maps a name to `(y_true, y_pred)` or `(y_true, y_pred, sample_weight)`. Heads may
-            differ in length.
-        l2: As in `fit_platt`.
-        max_iter: As in `fit_platt`.
-        smoothing: As in `fit_platt`.
+        heads: Maps a name to `(y_true, y_pred)` or `(y_true, y_pred, sample_weight)`, as
+            `fit_platt` takes them. Heads may differ in length.
+        l2: The pull toward the identity, which keeps separable data finite.
+        max_iter: The most passes over the data.
+        smoothing: Use Platt's targets, (N₊ + 1)/(N₊ + 2) and 1/(N₋ + 2), for 1 and 0.
+
+    Returns:
+        Each head's `Platt`, in the order given. Errors and warnings name the head.
+
+    References:
+        Platt, "Probabilistic outputs for support vector machines and comparisons to regularized
+        likelihood methods", 1999.
 
     Example:
         >>> curves = jaxcal.fit_heads({"act": ([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])})
         >>> print(curves["act"].items)
         4
     """
-    inputs = [_read_head(name, head) for name, head in heads.items()]
-    if not inputs:
-        return {}
-    options = smoothing, arguments.number(l2, "l2", allow_zero=True)
-    results = compiled(_pad_and_solve, inputs, *options, arguments.number(max_iter, "max_iter"))
-    for name, given, (_, report) in zip(heads, inputs, results, strict=True):
-        calls.announce(report, given, uses_eps=True, subject=f"Head {name!r}: ")
-    return {name: curve for name, (curve, _) in zip(heads, results, strict=True)}
+    inputs = {name: _read_head(name, head) for name, head in heads.items()}
+    options = arguments.number(l2, "l2", allow_zero=True), arguments.number(max_iter, "max_iter")
+    fits, reports = {}, {}
+    for names in _batches(inputs):
+        members = [inputs[name] for name in names]
+        fractional = any(map(curves.may_be_fractional, members))
+        batch = compiled(_fit_batch, _stack(members), smoothing, *options, fractional=fractional)
+        for name, (curve, report) in zip(names, _unstack(batch, len(names)), strict=True):
+            fits[name], reports[name] = curve, report
+    for name, given in inputs.items():
+        calls.announce(reports[name], given, uses_eps=True, subject=f"Head {name!r}: ")
+    return {name: remember(fits[name], given.predictions) for name, given in inputs.items()}
 
 
 def apply_head(
@@ -71,30 +90,75 @@ def apply_head(
     return y_pred
 
 
-def _read_head(name: str, head: Sequence[Data]) -> Inputs:
+def _read_head(name: str, head: Sequence[Any]) -> Inputs:
     try:
         if not isinstance(head, tuple | list) or len(head) not in (2, 3):
             raise TypeError("expected (y_true, y_pred) or (y_true, y_pred, sample_weight).")
         inputs = read_inputs(head[0], head[1], None, head[2] if head[2:] else None, PLATT_EPS)
         require_binary(inputs.predictions, "A Platt curve")
-    except (TypeError, ValueError) as error:
-        raise type(error)(f"Head {name!r}: {error}") from None
+    except InputError as error:
+        raise error.within(f"Head {name!r}: ") from None
+    except TypeError as error:
+        raise TypeError(f"Head {name!r}: {error}") from None
     return inputs
 
 
-def _pad_and_solve(
-    inputs: list[Inputs], smoothing: Any, l2: Any, max_iter: Any
-) -> list[tuple[Platt, jax.Array]]:
-    heads = [prepare(given) for given in inputs]
-    longest = max(head.weights.size for head in heads)
+def _rows(head: Inputs) -> int:
+    return math.prod(head.predictions.sample_shape)
 
-    def padded(problem: Problem) -> Problem:
-        return jax.tree.map(
-            lambda x: jnp.pad(x, (0, longest - len(x))) if jnp.ndim(x) else x, problem
-        )
 
-    members = [(padded(curves.pose(head, l2, smoothing)), head.total, head.valid) for head in heads]
-    batch = jax.tree.map(lambda *leaves: jnp.stack(leaves), *members)
-    a, b, status = jax.vmap(curves.solve, (0, 0, None))(batch[0], batch[2], max_iter)
-    fits = Platt(a, b, jnp.round(batch[1]).astype(jnp.int32), status)
-    return [calls.conclude(calls.member(fits, i), head) for i, head in enumerate(heads)]
+def _batches(inputs: Mapping[str, Inputs]) -> Iterator[list[str]]:
+    """The names of heads that have one form and similar lengths, longest first."""
+    forms: dict[Hashable, list[str]] = {}
+    for name, head in sorted(inputs.items(), key=lambda item: -_rows(item[1])):
+        form = jax.tree.structure(head._replace(weights=None)), head.is_soft, head.predictions.dtype
+        forms.setdefault(form, []).append(name)
+    for first, *others in forms.values():
+        batch, total = [first], _rows(inputs[first])
+        for name in others:
+            rows = _rows(inputs[name])
+            if (len(batch) + 1) * _rows(inputs[batch[0]]) > _GROWTH * (total + rows) + _FREE_ROWS:
+                yield batch
+                batch, total = [], 0
+            batch.append(name)
+            total += rows
+        yield batch
+
+
+def _stack(heads: list[Inputs]) -> Inputs:
+    """Pads and stacks them: on the host if it can, which saves compiling a step for each."""
+    if any(map(padding.stays_put, jax.tree.leaves(heads))):
+        return compiled(_stack_with, heads, xp=jnp)
+    return _stack_with(heads, xp=np)
+
+
+def _stack_with(heads: list[Inputs], *, xp: Any) -> Inputs:
+    size = padding.round_up(_rows(heads[0])) if xp is np else _rows(heads[0])
+
+    def padded(head: Inputs) -> Inputs:
+        shape, rows = head.predictions.sample_shape, _rows(head)
+
+        def extend(x: Any) -> Any:
+            x = xp.asarray(x).reshape(rows, *x.shape[len(shape) :])
+            return xp.concatenate([x, xp.zeros((size - rows, *x.shape[1:]), x.dtype)])
+
+        dtype = head.predictions.dtype
+        weights = xp.asarray(1 if head.weights is None else head.weights, dtype)
+        return jax.tree.map(extend, head._replace(weights=xp.broadcast_to(weights, shape)))
+
+    return jax.tree.map(lambda *leaves: xp.stack(leaves), *map(padded, heads))
+
+
+def _fit_batch(batch: Inputs, *options: jax.Array, fractional: bool) -> tuple[Platt, jax.Array]:
+    def fit(head: Inputs) -> tuple[Platt, jax.Array]:
+        samples = prepare(head)
+        return calls.conclude(platt.fit_samples(samples, *options, fractional=fractional), samples)
+
+    return jax.vmap(fit)(batch)
+
+
+def _unstack(batch: tuple[Platt, jax.Array], count: int) -> list[tuple[Platt, jax.Array]]:
+    if arguments.is_traced(batch):
+        return [calls.member(batch, i) for i in range(count)]
+    batch = jax.tree.map(fetch, batch)
+    return jax.device_put([calls.member(batch, i) for i in range(count)])

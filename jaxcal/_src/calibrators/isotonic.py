@@ -14,7 +14,7 @@ from jaxcal._src.base.record import static
 from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import entries, fine_scores
-from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.calibrators.base import Calibrator, run_fit
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.calibrators.fine_scores import DEEP, LARGEST, Fine, scores_of
 from jaxcal._src.inputs import arguments
@@ -22,6 +22,7 @@ from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
 from jaxcal._src.solvers.isotonic import pool, sum_runs
@@ -72,9 +73,9 @@ class Isotonic(Calibrator):
         kind = arguments.choice(entry.get("input", ""), '"input"', ("probabilities", "logits"))
         x, y = entries.read(entry, "thresholds", 1), entries.read(entry, "values", 1)
         if len(x) != len(y) or not len(x):
-            raise ValueError(f'there are {len(x)} "thresholds" and {len(y)} "values"')
+            raise entries.damaged(f'there are {len(x)} "thresholds" and {len(y)} "values"')
         if (np.diff(x) < 0).any() or (np.diff(y) < 0).any() or y[0] < 0 or y[-1] > 1:
-            raise ValueError('"thresholds" must rise, and "values" must rise within [0, 1]')
+            raise entries.damaged('"thresholds" must rise, and "values" must rise within [0, 1]')
         knots, eps = fine_scores.split(x, kind == "logits"), entries.read_eps(entry)
         status = np.int32(Status.OK if y[0] < y[-1] else Status.NO_SIGNAL)
         return cls(knots[0], y, knots[1], status, kind == "logits", eps)
@@ -121,10 +122,10 @@ class Isotonic(Calibrator):
 
 def fit_isotonic(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     centered: bool = False,
     eps: float = EPS,
 ) -> Isotonic:
@@ -135,15 +136,16 @@ def fit_isotonic(
 
     Args:
         y_true: Labels, 0 or 1.
-        y_pred: The chance of class 1, or two columns.
-        logits: Logits instead.
-        sample_weight: Weights or a boolean mask.
+        y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
+        logits: Logits instead, in the same forms.
+        sample_weight: Counts, a boolean mask, or `SamplingWeights`.
         centered: Make each flat run one knot, at the weighted mean of its scores. The curve then
             ties no scores between its first knot and its last. It is static under `jit`.
         eps: The floor of a probability, if the curve must convert it to a logit.
 
     Returns:
-        An `Isotonic`.
+        An `Isotonic`, with one knot for each row. Its status is `NO_SIGNAL` if it is flat, and
+        `SEPARABLE` if it is only 0 and 1.
 
     References:
         Zadrozny and Elkan, "Transforming classifier scores into accurate multiclass probability
@@ -158,11 +160,10 @@ def fit_isotonic(
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
     require_binary(inputs.predictions, "fit_isotonic")
-    knots, status = calls.run(_fit, inputs, centered=bool(centered)).values()
-    return Isotonic(*knots, status, inputs.predictions.is_logits, inputs.predictions.eps)
+    return run_fit(_fit, inputs, centered=bool(centered))
 
 
-def _fit(samples: Samples, *, centered: bool) -> dict[str, calls.PerRow | jax.Array]:
+def _fit(samples: Samples, *, centered: bool) -> Isotonic:
     on_logits = samples.raw.is_logits
     columns = (*scores_of(samples.predictions, on_logits), samples.outcomes(), samples.weights)
     ranked = rank(*jax.tree.map(jnp.ravel, columns))
@@ -182,7 +183,8 @@ def _fit(samples: Samples, *, centered: bool) -> dict[str, calls.PerRow | jax.Ar
         [Status.NO_SIGNAL, Status.SEPARABLE],
         Status.OK,
     )
-    return {"knots": calls.PerRow((thresholds, values, residuals), is_flat=True), "status": status}
+    knots = jax.tree.map(lambda x: calls.PerRow(x, is_flat=True), (thresholds, values, residuals))
+    return Isotonic(knots[0], knots[1], knots[2], status, on_logits, samples.raw.eps)
 
 
 def _centres(scores: Fine, weights: jax.Array, run: jax.Array, has_deep: bool) -> Fine:

@@ -5,18 +5,19 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import curves, entries
-from jaxcal._src.calibrators.base import Calibrator, as_logits
+from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
 from jaxcal._src.solvers.logistic import Problem
@@ -46,10 +47,10 @@ class Spline(Calibrator):
 
     binary_only = True
 
-    knots: jax.typing.ArrayLike
-    slopes: jax.typing.ArrayLike
-    intercept: jax.typing.ArrayLike
-    status: jax.typing.ArrayLike = 0
+    knots: ArrayLike
+    slopes: ArrayLike
+    intercept: ArrayLike
+    status: ArrayLike = 0
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:
@@ -59,9 +60,9 @@ class Spline(Calibrator):
     def from_entry(cls, entry: Entry) -> Self:
         knots, slopes = entries.read(entry, "knots", 1), entries.read(entry, "slopes", 1)
         if len(knots) != len(slopes) + 1 or not len(slopes):
-            raise ValueError(f'there are {len(knots)} "knots" and {len(slopes)} "slopes"')
+            raise entries.damaged(f'there are {len(knots)} "knots" and {len(slopes)} "slopes"')
         if (np.diff(knots) < 0).any():
-            raise ValueError('"knots" must rise')
+            raise entries.damaged('"knots" must rise')
         status = np.int32(Status.OK if (slopes > 0).all() else Status.NOT_RISING)
         return cls(knots, slopes, entries.read(entry, "intercept"), status, entries.read_eps(entry))
 
@@ -80,14 +81,14 @@ class Spline(Calibrator):
 
 def fit_spline(
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
+    logits: Scores = None,
+    sample_weight: Weights = None,
     knots: int = 10,
-    smoothness: float = 0.1,
-    l2: float = 1e-3,
-    max_iter: int = 100,
+    smoothness: Scalar = 0.02,
+    l2: Scalar = 1e-3,
+    max_iter: Scalar = 100,
     eps: float = EPS,
 ) -> Spline:
     """Fits a strictly rising curve of any shape to a binary model, so that it keeps the ranking.
@@ -102,9 +103,9 @@ def fit_spline(
 
     Args:
         y_true: Labels, 0 or 1.
-        y_pred: The chance of class 1, or two columns.
-        logits: Logits instead.
-        sample_weight: Weights or a boolean mask.
+        y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
+        logits: Logits instead, in the same forms.
+        sample_weight: Counts, a boolean mask, or `SamplingWeights`.
         knots: How many, from 2 to 100. It is static under `jit`.
         smoothness: The pull of neighbouring slopes toward each other.
         l2: The pull toward the identity, which keeps separable data finite.
@@ -125,20 +126,27 @@ def fit_spline(
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
     require_binary(inputs.predictions, "fit_spline")
-    return calls.run(
+    return run_fit(
         _fit,
         inputs,
         arguments.number(smoothness, "smoothness", allow_zero=True),
         arguments.number(l2, "l2", allow_zero=True),
         arguments.number(max_iter, "max_iter"),
         count=arguments.count(knots, "knots", 2, _MOST_KNOTS),
+        fractional=curves.may_be_fractional(inputs),
     )
 
 
 @calls.uses_eps
 def _fit(
-    samples: Samples, smoothness: jax.Array, l2: jax.Array, max_iter: jax.Array, *, count: int
-) -> Spline:
+    samples: Samples,
+    smoothness: jax.Array,
+    l2: jax.Array,
+    max_iter: jax.Array,
+    *,
+    count: int,
+    fractional: bool,
+) -> calls.Flagged:
     line = curves.pose(samples, l2)
     found = _quantiles(line, np.append([0.1, 0.9], np.linspace(0, 1, count)))
     knots = found[2:]
@@ -147,18 +155,15 @@ def _fit(
     problem = line._replace(
         features=jax.tree_util.Partial(_features, knots),
         lower=_LEAST_RISE / jnp.maximum(jnp.diff(knots), jnp.maximum(reach, 1)),
-        bend=ratio(stiffness, samples.total),
+        bend=stiffness,
     )
-    slopes, intercept, status = curves.solve(problem, samples.valid, max_iter)
+    (slopes, intercept, status), cautions = curves.solve(
+        samples, problem, max_iter, fractional=fractional
+    )
     flat = status == Status.NOT_RISING
     level = jax.scipy.special.logit(jnp.clip(samples.mean(samples.outcomes()), 1e-6, 1 - 1e-6))
-    return Spline(
-        knots,
-        jnp.where(flat, 0, slopes),
-        jnp.where(flat, level, intercept),
-        status,
-        samples.raw.eps,
-    )
+    slopes, intercept = jnp.where(flat, 0, slopes), jnp.where(flat, level, intercept)
+    return calls.Flagged(Spline(knots, slopes, intercept, status, samples.raw.eps), cautions)
 
 
 def _quantiles(problem: Problem, shares: np.ndarray) -> jax.Array:

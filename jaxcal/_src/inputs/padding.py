@@ -36,7 +36,11 @@ def padded_size(predictions: Predictions) -> int | None:
     rows, width = math.prod(predictions.sample_shape), predictions.classes
     if not 0 < max(rows * width, predictions.values.size) <= _MOST_ELEMENTS or not rows:
         return None
-    rows = max(rows, min(_FEWEST_ROWS, _FEWEST_ELEMENTS // width))
+    return round_up(max(rows, min(_FEWEST_ROWS, _FEWEST_ELEMENTS // width)))
+
+
+def round_up(rows: int) -> int:
+    """The next power of two, or 1.5 times one."""
     power = 1 << (rows - 1).bit_length()
     return power * 3 // 4 if power * 3 // 4 >= rows else power
 
@@ -60,7 +64,7 @@ def pad(inputs: Inputs, args: T) -> tuple[Inputs, T]:
     Those come back unwrapped. Other inputs come back as they are.
     """
     size, rows = padded_size(inputs.predictions), inputs.predictions.sample_shape
-    if size is None or any(map(_stays, jax.tree.leaves((inputs[0], inputs[2:4], args)))):
+    if size is None or any(map(stays_put, jax.tree.leaves((inputs[0], inputs[2:4], args)))):
         return inputs, _each_marked(lambda marked: marked.arrays, args)
 
     def extend(array: Any, dtype: Any = None) -> Any:
@@ -105,7 +109,7 @@ def trim_rows(array: jax.Array, rows: tuple[int, ...]) -> jax.Array:
     return jax.device_put(np.asarray(array)[:count].reshape(shape))
 
 
-def _stays(leaf: Any) -> bool:
+def stays_put(leaf: Any) -> bool:
     """Whether an array cannot come to the host, or was spread over devices on purpose."""
     return isinstance(leaf, jax.core.Tracer) or (
         isinstance(leaf, jax.Array) and len(leaf.sharding.device_set) > 1

@@ -97,7 +97,11 @@ def map_blocks(function: Callable[..., Any], table: jax.Array, *columns: jax.Arr
 
 
 def sum_blocks(
-    function: Callable[..., Any], table: jax.Array, weights: jax.Array, *columns: jax.Array
+    function: Callable[..., Any],
+    table: jax.Array,
+    weights: jax.Array,
+    *columns: jax.Array,
+    most_rows: int | None = None,
 ) -> Any:
     """Like `map_blocks`, for a function that returns sums and ignores the rows of weight zero."""
     rows = table.shape[:-1]
@@ -108,7 +112,7 @@ def sum_blocks(
 
     def in_blocks(*arrays: jax.Array) -> Any:
         flat = [x.reshape(math.prod(rows), *x.shape[len(rows) :]) for x in arrays]
-        sums = _stack_blocks(block, flat, _block_rows(table))
+        sums = _stack_blocks(block, flat, most_rows or _block_rows(table))
         return jax.tree.map(lambda x: jnp.sum(x, axis=0), sums)
 
     return _by_platform(

@@ -19,11 +19,10 @@ from jaxcal._src.passes import reductions
 from jaxcal._src.solvers.logistic_model import Expansion, Point, Problem, expand, inspect
 from jaxcal._src.solvers.newton_step import dot, minimise_above, minimise_holding
 
-__all__ = ["Line", "Problem", "solve_intercept", "solve_logistic"]
+__all__ = ["Line", "Problem", "distance", "find_optimum", "solve_intercept", "solve_logistic"]
 
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
-_reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
 
 
 class Line(NamedTuple):
@@ -44,7 +43,21 @@ class _Search(NamedTuple):
 
 def solve_logistic(problem: Problem, valid: jax.Array, max_iter: jax.Array | float) -> Line:
     """Solves `problem`, at once if it is not `valid`."""
-    return _line(problem, *_solve(problem, valid, jnp.asarray(max_iter), False))
+    return find_optimum(problem, valid, max_iter)[1]
+
+
+def find_optimum(
+    problem: Problem, valid: jax.Array, max_iter: jax.Array | float
+) -> tuple[Point, Line]:
+    """`solve_logistic`, with the solution also in the centred form that `distance` takes."""
+    point, status = _solve(problem, valid, jnp.asarray(max_iter), False)
+    return point, _line(problem, point, status)
+
+
+def distance(problem: Problem, point: Point) -> jax.Array:
+    """How far the optimum is from `point`, in a typical row's log-odds, by one Newton step."""
+    near = expand(problem, point)
+    return jnp.sqrt(_typical_square(near, *_step_within(problem, point, near, False)))
 
 
 def solve_intercept(problem: Problem, valid: jax.Array, max_iter: jax.Array | float) -> Line:
@@ -108,10 +121,7 @@ def _solve_jvp(offset: bool, primals: Any, tangents: Any) -> Any:
     point, status = _solve(*primals, offset)
 
     def step(problem: Problem) -> tuple[jax.Array, jax.Array]:
-        near, lower = expand(problem, point, reductions.reduce_plainly), problem.bounds(point.a)
-        move = jnp.where(point.a <= lower, lower - point.a, 0)
-        d_a = minimise_holding(near.slopes, (point.a <= lower) | offset, move)
-        return d_a, near.level_step(d_a)
+        return _step_within(problem, point, expand(problem, point, differentiable=True), offset)
 
     # At the optimum the Newton step is zero, and its derivative is that of the optimum.
     _, (d_a, d_level) = jax.jvp(step, primals[:1], tangents[:1])
@@ -130,7 +140,7 @@ def _newton(
 ) -> _Search:
     def iterate(search: _Search) -> _Search:
         best, trial = search.best, search.trial
-        near = expand(problem, trial, _reduce_heavy_terms)
+        near = expand(problem, trial)
         # Near the optimum the loss is flat to within rounding, so a few ulps are forgiven.
         accepted = near.loss <= search.loss * (1 + 16 * jnp.finfo(near.loss.dtype).eps)
         stepped, d_a, d_level = _step(problem, trial, near, offset)
@@ -167,6 +177,22 @@ def _step(
     return stepped.recentred(point.centre + near.shift), d_a, d_level
 
 
+def _step_within(
+    problem: Problem, point: Point, near: Expansion, offset: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The Newton step that keeps at its bound any slope that is there."""
+    lower = problem.bounds(point.a)
+    move = jnp.where(point.a <= lower, lower - point.a, 0)
+    d_a = minimise_holding(near.slopes, (point.a <= lower) | offset, move)
+    return d_a, near.level_step(d_a)
+
+
+def _typical_square(near: Expansion, d_a: jax.Array, d_level: jax.Array) -> jax.Array:
+    """The mean square of a step's change to the log-odds, with rows weighed by their curvature."""
+    spread = jnp.maximum(dot(d_a, dot(near.covariance, d_a)), 0)
+    return (d_level + dot(d_a, near.shift)) ** 2 + spread
+
+
 def _is_small(
     point: Point,
     near: Expansion,
@@ -177,7 +203,7 @@ def _is_small(
 ) -> jax.Array:
     """Whether a step hardly moves the log-odds, of a typical row and of the two outermost."""
     size = jnp.maximum(jnp.abs(point.level), 1)
-    typical = (d_level + dot(d_a, near.shift)) ** 2 + dot(d_a, dot(near.covariance, d_a))
+    typical = _typical_square(near, d_a, d_level)
     # An outlier can hold all the curvature, and hide from the typical row how far there is to go.
     x = ends - (point.centre + near.shift)[:, None]
     reach = jnp.maximum(dot(jnp.abs(point.a), jnp.abs(x)), 0.1)

@@ -1,15 +1,19 @@
 """A penalised logistic regression on a few features of one score, and its passes over the data."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxcal._src.base.numerics import log1p, ratio
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.passes import reductions
 from jaxcal._src.passes.reductions import MAX, SUM
 from jaxcal._src.solvers.newton_step import Quadratic, dot
+
+_FOLD = 2  # A CPU stops vectorising these terms if more are unrolled.
+_BLOCK_ROWS = 2**15  # The features of so many rows stay in its cache.
 
 
 class Point(NamedTuple):
@@ -104,7 +108,8 @@ def inspect(problem: Problem) -> tuple[jax.Array, ...]:
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
         return [jnp.where((w > 0) & has, x, -jnp.inf) for has in (t < 1, t > 0) for x in (s, -s)]
 
-    high_0, low_0, high_1, low_1 = reductions.reduce_last(terms, (MAX,) * 4, *problem[:3])
+    reduce = functools.partial(reductions.reduce_last, fold=_FOLD)
+    high_0, low_0, high_1, low_1 = reduce(terms, (MAX,) * 4, *problem[:3])
     high, low = jnp.maximum(high_0, high_1), -jnp.maximum(low_0, low_1)
     rising, falling = high_0 <= -low_1, high_1 <= -low_0
 
@@ -112,7 +117,7 @@ def inspect(problem: Problem) -> tuple[jax.Array, ...]:
         w = jnp.where(s == jnp.where(rising, high_0, high_1), w, 0)
         return [w * t, w * (1 - t)]
 
-    ones, zeros = reductions.reduce_last(tied, (SUM, SUM), *problem[:3])
+    ones, zeros = reduce(tied, (SUM, SUM), *problem[:3])
     entr = jax.scipy.special.entr
     return (
         jnp.where(low <= high, low, 0),
@@ -123,10 +128,22 @@ def inspect(problem: Problem) -> tuple[jax.Array, ...]:
     )
 
 
-def expand(problem: Problem, point: Point, reduce: reductions.Reducer) -> Expansion:
+def expand(problem: Problem, point: Point, *, differentiable: bool = False) -> Expansion:
     """Expands the objective at `point`, in one pass."""
     few = isinstance(jax.eval_shape(Problem.columns, problem, problem.scores), tuple)
-    loss, g0, h0, g1, h1, h2 = (_sum_terms if few else _multiply)(problem, point, reduce)
+
+    def sums(
+        reduce: reductions.Reducer, s: jax.Array, w: jax.Array, t: jax.Array
+    ) -> list[jax.Array]:
+        block = problem._replace(scores=s[:, 0], targets=t, weights=w)
+        return (_sum_terms if few else _multiply)(block, point, reduce)
+
+    rows = problem.scores[:, None], problem.weights, problem.targets
+    loss, g0, h0, g1, h1, h2 = (
+        sums(reductions.reduce_plainly, *rows)
+        if differentiable
+        else reductions.sum_blocks(sums, *rows, most_rows=_BLOCK_ROWS)
+    )
     on_a, on_b, b = problem.penalty, problem.pull_on_b, point.intercept()
     # Eliminating the level leaves sums of positive terms, where a determinant would cancel.
     mean, identity = ratio(h1, h0), jnp.eye(len(h1), dtype=h1.dtype)
@@ -146,13 +163,21 @@ def expand(problem: Problem, point: Point, reduce: reductions.Reducer) -> Expans
     )
 
 
+def log1p_of_fraction(x: jax.Array) -> jax.Array:
+    """log(1 + x) for x in [0, 1]. In float32 it is a series, which a CPU vectorises."""
+    if x.dtype == jnp.float64:
+        return jnp.log1p(x)
+    z = x / (2 + x)  # log(1 + x) = 2·atanh(z), and z ≤ 1/3.
+    return z * functools.reduce(lambda rest, k: 2 / k + z * z * rest, range(11, 0, -2), 2 / 13)
+
+
 def _row_terms(u: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
     """Each row's loss at log-odds `u`, and its two derivatives."""
     sign = jnp.where(u >= 0, 1, -1).astype(u.dtype)
     e = jnp.exp(-sign * u)
     unlikely = e / (1 + e)
     against = jnp.where(u >= 0, 1 - t, t)
-    loss = w * (log1p(e) + against * sign * u)
+    loss = w * (log1p_of_fraction(e) + against * sign * u)
     return [loss, w * sign * (against - unlikely), w * unlikely * (1 - unlikely)]
 
 
@@ -168,7 +193,7 @@ def _sum_terms(problem: Problem, point: Point, reduce: reductions.Reducer) -> li
         linear = [factor * x for factor in (residual, curvature) for x in xs]
         return [loss, residual, curvature, *linear, *(curvature * xs[i] * xs[j] for i, j in pairs)]
 
-    sums = reduce(terms, (SUM,) * (3 + 2 * size + len(pairs)), *problem[:3])
+    sums = reduce(terms, (SUM,) * (3 + 2 * size + len(pairs)), *problem[:3], fold=_FOLD)
     g1, h1, h2 = sums[3 : 3 + size], sums[3 + size : 3 + 2 * size], sums[3 + 2 * size :]
     square = [[h2[pairs.index((max(i, j), min(i, j)))] for j in range(size)] for i in range(size)]
     return [*sums[:3], jnp.array(g1), jnp.array(h1), jnp.array(square)]
