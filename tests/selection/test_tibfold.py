@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import datasets, linear_model, model_selection
+from sklearn import datasets, linear_model, metrics, model_selection
 
 import jaxcal
 
@@ -70,3 +70,38 @@ def test_rows_may_differ_in_length():
 
     search = jaxcal.TibFold([["a"], ["a", "b"], [], ["c"]], [1, 2, 0, 3], 2)
     assert search.cross_val_score(Counter()) == 1
+
+
+def test_a_column_beside_a_vector_does_not_broadcast():
+    def absolute_error(truth, guess):
+        return np.mean(np.abs(truth - guess))
+
+    class Column(linear_model.Ridge):
+        def predict(self, X):
+            return super().predict(X).reshape(-1, 1)
+
+    expected = jaxcal.TibFold(X, Y, 5, absolute_error).cross_val_score(linear_model.Ridge())
+    for y, model in [
+        (Y[:, None], linear_model.Ridge()),
+        (pd.DataFrame(Y), Column()),
+        (Y, Column()),
+    ]:
+        found = jaxcal.TibFold(X, y, 5, absolute_error).cross_val_score(model)
+        assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("scorer", "scoring", "sign"),
+    [(metrics.roc_auc_score, "roc_auc", 1), (metrics.log_loss, "neg_log_loss", -1)],
+)
+def test_scores_of_probabilities_agree_with_a_grid_search(scorer, scoring, sign):
+    y, grid, model = Y > 140, [1e-3, 30.0, 1.0], linear_model.LogisticRegression()
+    options = {"higher_is_better": sign > 0, "response_method": "predict_proba"}
+    search = jaxcal.TibFold(X, y, 5, scorer, shuffle=False, **options)
+    for strength in grid:
+        search.cross_val_score(model.set_params(C=strength))
+    cv = model_selection.KFold(5)
+    peer = model_selection.GridSearchCV(model, {"C": grid}, scoring=scoring, cv=cv).fit(X, y)
+    assert search.get_best().C == peer.best_params_["C"] == 30
+    assert search.get_test_error() == pytest.approx(sign * peer.best_score_)
+    assert sign * search.get_bias() <= 0
