@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -24,7 +26,7 @@ def test_cross_fitted_temperature():
     )
     assert found["refinement_loss"] == pytest.approx(expected / w.sum(), abs=1e-5)
     assert "optimal_temperature" not in found
-    with pytest.raises(ValueError, match="fold has no rows"):
+    with pytest.raises(ValueError, match="no row of positive weight"):
         jaxcal.decompose_with(
             jaxcal.fit_temperature, Y, logits=Z, sample_weight=w * (fold > 0), folds=fold
         )
@@ -53,3 +55,39 @@ def test_a_held_out_label_of_probability_zero_is_warned_of():
     y, p = [0, 0, 1, 1, 0, 1, 1, 0, 1, 1], np.linspace(0.05, 0.95, 10)
     with pytest.warns(jaxcal.CalibrationWarning, match="depends on eps"):
         jaxcal.decompose_with(jaxcal.fit_isotonic, y, p, folds=np.arange(10) % 2)
+
+
+def test_groups_keep_copies_of_a_row_out_of_its_fit():
+    (y, s), names = oracles.binary(n=100), np.array([f"p{i:03}" for i in range(100)])
+
+    def refinement(copies, grouped):
+        groups = names.repeat(copies) if grouped else None
+        options = {"loss": jaxcal.brier_score, "folds": 5, "groups": groups}
+        parts = jaxcal.decompose_with(
+            jaxcal.fit_isotonic, y.repeat(copies), logits=s.repeat(copies), **options
+        )
+        return float(parts["refinement_loss"])
+
+    assert refinement(8, True) == pytest.approx(refinement(1, True), abs=1e-6)
+    assert refinement(8, False) < refinement(8, True) - 0.01
+    with pytest.raises(jaxcal.InputError, match="pass folds too"):
+        jaxcal.decompose_with(jaxcal.fit_isotonic, y, logits=s, groups=names)
+
+
+def test_a_users_fit_sees_no_padding():
+    y, p = np.arange(400) % 4 == 0, special.expit(Z[:, 0])
+
+    def unweighted(y_true, y_pred, sample_weight):
+        return lambda _: y_true.mean() * np.ones(400)
+
+    parts = jaxcal.decompose_with(unweighted, y, p, loss=jaxcal.brier_score)
+    assert parts["refinement_loss"] == pytest.approx(0.25 * 0.75, abs=1e-6)
+
+
+def test_fractional_counts_are_warned_of_where_their_sum_matters():
+    w = np.full(400, 1 / 400)
+    smoothed = functools.partial(jaxcal.fit_temperature, smoothing=True)
+    with pytest.warns(jaxcal.CalibrationWarning, match="WEIGHTS_AS_COUNTS"):
+        jaxcal.decompose_with(smoothed, Y, logits=Z, sample_weight=w)
+    parts = jaxcal.decompose_with(jaxcal.fit_temperature, Y, logits=Z, sample_weight=w)
+    assert parts["refinement_loss"] == pytest.approx(oracles.decomposition(Y, Z)[1], abs=1e-5)

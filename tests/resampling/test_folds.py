@@ -43,3 +43,18 @@ def test_groups_stay_together():
 def test_refusals(options, words):
     with pytest.raises(ValueError, match=words):
         jaxcal.assign_folds(KEY, 4, **options)
+
+
+def test_an_empty_fold_is_refused():
+    for options in ({"groups": np.arange(23) % 3}, {"mask": np.arange(23) < 4}):
+        with pytest.raises(jaxcal.InputError, match="no row of positive weight") as caught:
+            jaxcal.assign_folds(KEY, 23, 5, **options)
+        assert caught.value.fault == jaxcal.Fault.FOLDS
+
+
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_rows_added_at_the_end_change_no_draw(generator):
+    with jax.threefry_partitionable(False):
+        key = jax.random.key(0, impl=generator)
+        longer = jaxcal.assign_folds(key, 32, mask=np.arange(32) < 23)
+        np.testing.assert_array_equal(longer[:23], jaxcal.assign_folds(key, 23))

@@ -20,7 +20,7 @@ def test_tibshirani_follows_its_formula(mode, strict):
 
 
 def test_nan_never_wins_and_the_first_wins_a_tie():
-    e = np.array([[np.nan, 1, 1], [-9, 2, 2], [-9, 3, 3]])
+    e = np.array([[np.nan, 1, 1], [-9, 2, 2], [-9, 3, 3]] * 2)
     assert jaxcal.tibshirani_bias(e)[:3] == (1, 2, 0)
     estimate = jaxcal.bootstrap_bias(KEY, e)
     assert estimate.best == 1
@@ -59,3 +59,51 @@ def test_the_bootstrap_agrees_with_a_plain_one_and_ignores_padding():
     )
     with pytest.raises(ValueError, match="negative"):
         jaxcal.bootstrap_bias(KEY, padded, sample_weight=padded[:, 0], **options)
+
+
+def test_no_errors_do_not_give_certainty(mode):
+    interval = mode(jaxcal.bootstrap_bias)(KEY, np.zeros((100, 1))).interval
+    np.testing.assert_allclose(interval, [0, 0.03], atol=1e-6)
+    perfect = mode(jaxcal.bootstrap_bias)(KEY, np.ones((100, 1)), higher_is_better=True)
+    np.testing.assert_allclose(perfect.interval, [0.97, 1], atol=1e-6)
+    grouped = mode(jaxcal.bootstrap_bias)(KEY, np.zeros((100, 1)), groups=np.arange(100) // 4)
+    np.testing.assert_allclose(grouped.interval, [0, 3 / 25], atol=1e-6)
+
+
+def covered(losses, truth, groups=None):
+    def interval(key, one):
+        return jaxcal.bootstrap_bias(key, one, groups=groups, draws=200).interval
+
+    low, high = jax.vmap(interval)(jax.random.split(KEY, len(losses)), losses).T
+    return np.mean((low <= truth) & (truth <= high))
+
+
+@pytest.mark.parametrize("rate", [0.003, 0.01, 0.03])
+def test_rare_errors_are_covered(rate):
+    assert covered(np.random.default_rng(0).random((300, 100, 1)) < rate, rate) >= 0.93
+
+
+def test_clustered_rows_are_covered_only_with_groups():
+    rng, groups = np.random.default_rng(0), np.arange(200) // 10
+    losses = rng.normal(size=(300, 20, 3))[:, groups] + 0.3 * rng.normal(size=(300, 200, 3))
+    assert covered(losses, 0) < 0.7
+    assert covered(losses, 0, groups) >= 0.93
+
+
+def test_few_groups_or_rows_are_warned_of_and_one_group_is_refused():
+    losses = np.random.default_rng(0).random((40, 2))
+    for rows, groups in [(40, list("abcde") * 8), (3, None)]:
+        with pytest.warns(jaxcal.CalibrationWarning) as caught:
+            jaxcal.bootstrap_bias(KEY, losses[:rows], groups=groups)
+        assert caught[0].message.cause == jaxcal.Caution.FEW_GROUPS
+    with pytest.raises(jaxcal.InputError, match="two groups"):
+        jaxcal.bootstrap_bias(KEY, losses, groups=["a"] * 40)
+
+
+def test_the_least_of_close_float64_losses_wins():
+    losses = 1 + 1e-10 * np.array([[3, 1], [3, 2], [1, 2], [3, 1], [4, 1]])
+    estimate = jaxcal.tibshirani_bias(losses)
+    assert (estimate.best, estimate.bias) == (1, pytest.approx(2e-11, rel=1e-4, abs=0))
+    assert jaxcal.bootstrap_bias(KEY, losses).best == 1
+    assert jaxcal.bootstrap_bias(KEY, -losses, higher_is_better=True).best == 1
+    assert jaxcal.bootstrap_bias(KEY, losses, sample_weight=[1, 1, 9, 1, 1]).best == 0

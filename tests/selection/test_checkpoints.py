@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy import special
 
 import jaxcal
 from jaxcal import Status
@@ -45,8 +46,8 @@ def test_select_checkpoint():
     assert found.corrected_loss == pytest.approx(float(found.cv_loss), abs=0.02)
 
     diverged = STACK.copy()
-    diverged[2, 7] = np.nan
-    with pytest.warns(jaxcal.CalibrationWarning, match=r"Checkpoints \[2\].*row 7"):
+    diverged[[0, 2], 7] = np.nan
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"Checkpoints \[0, 2\].*row 7"):
         found = jaxcal.select_checkpoint(KEY, Y, logits=diverged, folds=fold)
     assert (found.best, found.status) == (1, Status.OK)
     assert np.isfinite(found.corrected_loss)
@@ -70,3 +71,52 @@ def test_a_separable_rival_is_reported():
         found = jaxcal.select_checkpoint(KEY, Y, logits=stack, folds=np.arange(400) % 4)
     assert found.best != 4
     assert found.status == Status.SEPARABLE
+
+
+def test_an_intercept_finds_the_better_checkpoint_behind_a_shift():
+    y, s = oracles.binary(n=1000, slope=1)
+    stack = np.stack([s + 6, s + 3 * np.float32(NOISE.ravel()[:1000])])
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"Checkpoints \[0\]: SHIFT"):
+        assert jaxcal.sweep(y, logits=stack)["refinement_loss"].argmin() == 1
+    fold = np.arange(1000) % 2
+    found = jaxcal.select_checkpoint(KEY, y, logits=stack, folds=fold, intercept=True)
+    curves = np.array([oracles.platt(y, stack[0], 0, w) for w in (fold == 1, fold == 0, fold < 2)])
+    a, b = curves[fold].T
+    assert found.best == 0
+    assert found.cv_loss == pytest.approx(oracles.log_loss(y, a * stack[0] + b), abs=1e-4)
+    expected = special.expit(curves[2, 0] * stack[0] + curves[2, 1])
+    np.testing.assert_allclose(found.calibrator(logits=stack[0]), expected, atol=1e-3)
+    parts = jaxcal.sweep(y, logits=stack, intercept=True)
+    np.testing.assert_allclose(
+        parts["optimal_bias"], found.decomposition["optimal_bias"], atol=1e-3
+    )
+
+
+def test_wrappers_go_around_the_stack():
+    maps = STACK.reshape(5, 20, 20, 5).transpose(0, 1, 3, 2)
+    parts = jaxcal.sweep(Y.reshape(20, 20), logits=jaxcal.Multiclass(maps, axis=2))
+    np.testing.assert_allclose(parts["refinement_loss"], EXPECTED[:, 1], rtol=1e-5)
+    y, s = oracles.binary()
+    w, stack = 1 + np.arange(400) % 3, jaxcal.Binary(np.stack([s, 2 * s]).reshape(2, 100, 4))
+    weights = jaxcal.SamplingWeights(1e-3 * w.reshape(100, 4))
+    parts = jaxcal.sweep(y.reshape(100, 4), logits=stack, sample_weight=weights)
+    expected = oracles.temperature(y, s, w) * np.array([1, 2])
+    np.testing.assert_allclose(parts["optimal_temperature"], expected, rtol=1e-5)
+    with pytest.raises(jaxcal.InputError, match="score_checkpoint"):
+        jaxcal.sweep(Y, logits=jaxcal.Projected(STACK, np.eye(5)))
+
+
+@pytest.mark.slow
+def test_groups_are_held_out_and_drawn_whole_and_padding_changes_nothing():
+    once = jaxcal.select_checkpoint(KEY, Y[:100], logits=STACK[:, :100], groups=np.arange(100))
+    rows = np.arange(100).repeat(4)
+    # A JAX array is not padded.
+    copied = jaxcal.select_checkpoint(
+        KEY, Y[rows], logits=jax.device_put(STACK[:, rows]), groups=rows
+    )
+    assert copied.cv_loss == pytest.approx(float(once.cv_loss), abs=1e-5)
+    np.testing.assert_allclose(copied.interval, once.interval, atol=1e-5)
+    with pytest.raises(jaxcal.InputError, match="no row of positive weight"):
+        jaxcal.select_checkpoint(KEY, Y, logits=STACK, groups=rows % 3)
+    with pytest.warns(jaxcal.CalibrationWarning, match="With 7 groups"):
+        jaxcal.select_checkpoint(KEY, Y, logits=STACK, groups=rows % 7)

@@ -70,8 +70,23 @@ def test_weights_groups_and_padding():
     assert result.fold_losses[0, 1] == pytest.approx(expected, rel=1e-5)
     with pytest.raises(ValueError, match="no row of positive weight"):
         run(sample_weight=w, groups=groups % 3)
+    with pytest.warns(jaxcal.CalibrationWarning, match="With 7 groups"):
+        run(sample_weight=w, groups=groups % 7)
     with pytest.raises(ValueError, match=r"negative.*row 1"):
         run(sample_weight=-w, groups=groups)
+
+
+@pytest.mark.parametrize("folds", [2, 5])
+def test_groups_are_resampled_however_few_the_folds(folds):
+    rng, groups = np.random.default_rng(0), np.arange(200) // 5
+    losses = rng.normal(size=(200, 40))[:, groups] + 0.3 * rng.normal(size=(200, 200))
+
+    def interval(key, y):
+        parts = lambda *_: 0.0, lambda _, X, y: y, [1.0], None, y, folds
+        return jaxcal.cross_validate(key, *parts, groups=groups, draws=200).bootstrap.interval
+
+    low, high = jax.vmap(interval)(jax.random.split(KEY, 200), losses).T
+    assert np.mean((low < 0) & (high > 0)) >= 0.93
 
 
 def test_a_configuration_that_fails_cannot_win():
@@ -90,7 +105,8 @@ def test_a_configuration_that_fails_cannot_win():
         ({"folds": np.arange(442) % 3 + 1}, "from 0"),
         ({"folds": np.ones((2, 442), bool)}, "once"),
         ({"folds": np.arange(5)}, "shape"),
-        ({"folds": np.arange(442) % 3, "groups": Y}, "given"),
+        ({"folds": np.arange(442) % 3, "stratify": Y}, "given"),
+        ({"folds": np.arange(442) % 3, "groups": np.arange(442) // 10}, "group is in two"),
         ({"confidence": 95}, "confidence"),
         ({"y": 10**12 + np.arange(442)}, "64 bits"),
         ({"groups": ["a", None] * 221}, "missing values"),

@@ -1,57 +1,71 @@
 """The decomposition for any calibrator and loss, in-sample or cross-fitted."""
 
-import dataclasses
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxcal._src.base.status import Status, warn_of, warn_of_floor
-from jaxcal._src.calibrators.base import Calibrator
+from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.status import Caution, Status, warn_of, warn_of_floor
+from jaxcal._src.calibrators.base import Calibrator, calibrated
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.decomposition import Decomposition, split_loss
-from jaxcal._src.metrics.scores import log_loss
+from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, log_loss
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
-from jaxcal._src.resampling.folds import all_folds_used, assign_folds, held_out, read_folds
+from jaxcal._src.resampling.cross_fitting import cross_fit
+from jaxcal._src.resampling.folds import Folds, dealt, read_folds
+
+Fit: TypeAlias = Callable[..., Any]
+"""A pure function called as `fit_platt` is, which returns a function called as its result is."""
+
+_MATERIAL = 1e-3  # The share of a loss that counts as a change.
 
 
 def decompose_with(
-    fit: Callable[..., Any],
+    fit: Fit,
     y_true: Data,
-    y_pred: Data = None,
+    y_pred: Scores = None,
     *,
-    logits: Data = None,
-    sample_weight: Data = None,
-    loss: Callable[..., jax.Array] = log_loss,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    loss: Loss = log_loss,
     folds: Data = None,
+    groups: Data = None,
     key: jax.Array | None = None,
 ) -> Decomposition:
     """Splits a loss into what any calibrator removes and what it leaves.
 
+    A flexible calibrator flatters itself on the rows that it was fitted on. With `folds`, each
+    row is scored by a fit that did not see it.
+
     Args:
         fit: A pure function called as jaxcal's are, such as `fit_isotonic`. It is compiled in,
             so pass the same object each time: a new lambda or partial compiles again.
-        y_true: Labels.
-        y_pred: Probabilities.
-        logits: Logits instead.
+        y_true: Labels: class indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
+        logits: Logits instead, in the same forms.
         sample_weight: Weights or a boolean mask.
         loss: `log_loss`, `brier_score`, or a weighted mean called as they are.
-        folds: None to fit and score on all rows. Otherwise each row is scored by a calibrator
-            fitted without its fold: a number of shuffled, stratified folds, a fold number for
-            each row, or `(folds, n)` boolean masks of the rows held out.
+        folds: None to fit and score on all rows. Otherwise a number of shuffled, stratified
+            folds, a fold number for each row, or `(folds, n)` boolean masks of the rows held out.
+        groups: An identifier for each row, such as its patient. A group stays in one fold. It
+            needs `folds`.
         key: The PRNG key that shuffles the folds; by default `jax.random.key(0)`.
 
     Returns:
         The keys of `loss_decomposition`, with `optimal_temperature` only for one in-sample
         temperature. `calibration_loss` is negative where the calibrator does harm. `status` is
         the most serious of the folds'.
+
+    References:
+        Bröcker, "Reliability, sufficiency, and the decomposition of proper scores", 2009.
 
     Example:
         >>> y, p = [0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]
@@ -61,70 +75,75 @@ def decompose_with(
     """
     if not callable(fit):
         raise TypeError("The first argument is the fit, such as jaxcal.fit_isotonic.")
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight)
-    n = math.prod(inputs.predictions.sample_shape)
-    fold, count = (None, 0) if folds is None else read_folds(folds, n)
-    (parts, floored), report = calls.execute(
-        _decompose, inputs, calls.PerRow(fold, is_flat=True), key, fit=fit, loss=loss, count=count
-    )
+    if groups is not None and folds is None:
+        message = "groups keeps rows together in folds, so pass folds too, as in folds=5."
+        raise InputError(message, argument="groups", fault=Fault.OPTION)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups)
+    split = None if folds is None else read_folds(folds, inputs.predictions.sample_shape)
+    if not _takes_padding(fit, loss):
+        inputs = inputs._replace(predictions=jax.tree.map(jnp.asarray, inputs.predictions))
+
+    def run(rescale: bool) -> Any:
+        marked = calls.PerRow(split, is_flat=True)
+        return calls.execute(_decompose, inputs, marked, key, np.bool_(rescale), fit=fit, loss=loss)
+
+    (parts, flags), report = run(False)
     calls.announce(report, inputs, uses_eps=False)
-    if (status := calls.fetch(parts["status"])) is not None:
-        if status == Status.INVALID_INPUT:
-            raise ValueError("The fit refused its input, or a fold has no rows of positive weight.")
-        if loss is log_loss and (calls.fetch(floored) or calls.fetch(report)[1] & 1):
-            warn_of_floor(inputs.predictions.eps, "Before or after calibration: ")
-        warn_of(status)
+    if (status := calls.fetch(parts["status"])) is None:
+        return parts
+    sound, floored, fractional = calls.fetch(flags)
+    if split is not None and not sound:
+        raise split.error()
+    if status == Status.INVALID_INPUT:
+        message = "The fit refused its input, or gave predictions that the loss cannot score."
+        raise InputError(message, argument="fit", fault=Fault.NOT_FINITE)
+    if loss is log_loss and floored:
+        warn_of_floor(inputs.predictions.eps, "Before or after calibration: ")
+    if fractional:
+        given, rescaled = (calls.fetch(x["refinement_loss"]) for x in (parts, run(True)[0][0]))
+        if abs(given - rescaled) > _MATERIAL * abs(given):
+            warn_of(Caution.WEIGHTS_AS_COUNTS)
+    warn_of(status)
     return parts
 
 
-def folds_for(samples: Samples, fold: Any, count: int, key: jax.Array | None) -> jax.Array:
-    """The given fold numbers, or shuffled ones stratified by label, in the samples' shape."""
-    if fold is None:
-        key = jax.random.key(0) if key is None else key
-        classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
-        live = samples.live.ravel()
-        fold = assign_folds(key, len(live), count, stratify=classes.ravel(), mask=live)
-    return fold.reshape(samples.weights.shape)
+def _takes_padding(fit: Fit, loss: Loss) -> bool:
+    """Whether both are known to skip rows of weight zero. A user's may hold arrays of n rows."""
+    known = [method.fit for method in Calibrator.methods().values()]
+    return getattr(fit, "func", fit) in known and loss in ROW_LOSSES
 
 
 def _decompose(
-    samples: Samples, fold: Any, key: Any, *, fit: Any, loss: Any, count: int
+    samples: Samples, folds: Folds | None, key: Any, rescale: jax.Array, *, fit: Fit, loss: Loss
 ) -> tuple[Decomposition, jax.Array]:
-    """The decomposition, and whether a calibrator gave a true label probability 0."""
-    labels, predictions = (samples.labels,), samples.predictions
+    """The decomposition; and whether the folds are sound, a label was floored, weights fractional.
+
+    With `rescale`, the weights are read as sampling weights.
+    """
+    labels, predictions = samples.labels, samples.predictions
+    weights = jnp.where(rescale, samples.share * samples.effective_size, samples.weights)
 
     def fit_and_score(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, Any, jax.Array]:
-        calibrator = _call(fit, labels, predictions, sample_weight=fitting)
-        if isinstance(calibrator, Calibrator):  # Its logits do not round to 0 or 1.
-            calibrated = calibrator._calibrate(dataclasses.replace(predictions, eps=calibrator.eps))
-        else:
-            q = _call(calibrator, (), predictions)
-            calibrated = Predictions(q, None, False, predictions.is_binary, predictions.eps)
-        floored = prepare(Inputs(samples.labels, calibrated, scoring)).floored
-        return _call(loss, labels, calibrated, sample_weight=scoring), calibrator, floored
+        calibrator = calls.call_with(fit, labels, predictions, sample_weight=fitting)
+        after = calibrated(calibrator, predictions)
+        floored = prepare(Inputs(labels, after, scoring)).floored
+        return calls.call_with(loss, labels, after, sample_weight=scoring), calibrator, floored
 
-    def one_fold(mask: jax.Array) -> tuple[jax.Array, ...]:
-        value, calibrator, floored = fit_and_score(samples.weights * ~mask, samples.weights * mask)
-        return value * samples.mean(mask), calls.status_of(calibrator), floored
+    def one_fold(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, ...]:
+        value, calibrator, floored = fit_and_score(fitting, scoring)
+        return value * samples.mean(scoring > 0), calls.status_of(calibrator), floored
 
-    total = _call(loss, labels, predictions, sample_weight=samples.weights)
-    if count:
-        fold = folds_for(samples, fold, count, key)
-        shares, statuses, floored = jax.vmap(one_fold)(held_out(fold, count))
-        parts = split_loss(total, jnp.sum(shares), jnp.max(statuses))
-        parts = calls.void_unless(all_folds_used(fold, count, samples.live), parts)
-    else:
-        refinement, calibrator, floored = fit_and_score(samples.weights, samples.weights)
+    total, sound = calls.call_with(loss, labels, predictions, sample_weight=weights), True
+    if folds is None:
+        refinement, calibrator, floored = fit_and_score(weights, weights)
         parts = split_loss(total, refinement, calls.status_of(calibrator))
         if isinstance(calibrator, Temperature):
-            parts["optimal_temperature"] = calibrator.temperature
-    return calls.void_unless(parts["status"] != Status.INVALID_INPUT, parts), jnp.any(floored)
-
-
-def _call(function: Any, labels: tuple[Any, ...], predictions: Predictions, **kwargs: Any) -> Any:
-    """Passes jaxcal's own functions the internal form, which keeps float64's precision."""
-    is_ours = getattr(getattr(function, "func", function), "__module__", "").startswith("jaxcal.")
-    values = predictions if is_ours else predictions.values
-    if predictions.is_logits:
-        return function(*labels, logits=values, **kwargs)
-    return function(*labels, values, **kwargs)
+            parts["optimal_temperature"] = jnp.asarray(calibrator.temperature)
+    else:
+        folds = dealt(folds, samples, key)
+        shares, statuses, floored = cross_fit(one_fold, weights, folds)
+        parts = split_loss(total, jnp.sum(shares), jnp.max(statuses))
+        sound = folds.are_sound(samples.live, samples.groups)
+    usable = (parts["status"] != Status.INVALID_INPUT) & ~jnp.isnan(parts["refinement_loss"])
+    flags = sound, jnp.any(floored) | samples.floored, samples.has_fractional_counts
+    return calls.void_unless(sound & usable, parts), jnp.array(flags)

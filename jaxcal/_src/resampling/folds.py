@@ -1,14 +1,74 @@
 """Dealing rows into folds, as a fold number for each row."""
 
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.reading import read_groups
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import calls
+
+
+class Folds(Record):
+    """A division of the rows.
+
+    Attributes:
+        numbers: Each row's fold, or -1 if it has none. None until the rows are `dealt`.
+        count: The number of folds.
+    """
+
+    numbers: Any
+    count: int = static()
+
+    def held_out(self) -> jax.Array:
+        """Masks with a first axis of folds: the rows that each fold holds out."""
+        return jax.vmap(lambda number: self.numbers == number)(jnp.arange(self.count))
+
+    def are_sound(self, live: jax.Array, groups: jax.Array | None = None) -> jax.Array:
+        """Whether every fold has a row that counts, every such row a fold, and every group one."""
+        masks = (self.held_out() & live[None]).reshape(self.count, -1)
+        placed = self.numbers >= 0
+        if groups is not None:
+            last = jnp.full(groups.size, -1).at[groups].max(jnp.where(live, self.numbers, -1))
+            placed &= self.numbers == last[groups]
+        return jnp.all(jnp.any(masks, axis=1)) & jnp.all(placed | ~live)
+
+    def error(self) -> InputError:
+        """The error for folds that are not sound."""
+        return _bad_folds(
+            f"Some of the {self.count} folds have no row of positive weight, or a group is in two "
+            "of them. Use no more folds than there are rows or groups, and keep each group whole."
+        )
+
+
+class Division(Record):
+    """How the rows are cross-fitted and resampled. Each array has one entry a row.
+
+    Attributes:
+        folds: Their folds.
+        weights: Their weights.
+        groups: Their groups' numbers, or None if they are independent.
+    """
+
+    folds: Folds
+    weights: jax.Array
+    groups: jax.Array | None
+
+    @property
+    def is_sound(self) -> jax.Array:
+        return self.folds.are_sound(self.weights > 0, self.groups)
+
+    def folds_like(self, rows: jax.Array) -> Folds:
+        """The folds in the shape of `rows`."""
+        return Folds(self.folds.numbers.reshape(rows.shape), self.folds.count)
 
 
 def assign_folds(
@@ -20,7 +80,7 @@ def assign_folds(
     groups: Data = None,
     mask: Data = None,
 ) -> jax.Array:
-    """Gives each of `n` rows a fold number, from 0 to `folds - 1`.
+    """Deals `n` rows into folds for cross-validation, as evenly as it can.
 
     Args:
         key: A PRNG key to shuffle with. With None, rows keep their order, and plain folds are
@@ -28,70 +88,112 @@ def assign_folds(
         n: The number of rows. It need not divide by `folds`.
         folds: The number of folds.
         stratify: A class for each row, to spread evenly over the folds.
-        groups: A group for each row, to keep within one fold.
+        groups: An identifier for each row. Rows that share one stay in one fold.
         mask: False for padding, which then does not affect the folds of the other rows.
+
+    Returns:
+        An int32 fold number for each row, from 0 to `folds - 1`.
+
+    Raises:
+        InputError: If a fold would be empty. Under `jit`, the function that is given such folds
+            returns `INVALID_INPUT`.
+
+    References:
+        Stone, "Cross-validatory choice and assessment of statistical predictions", 1974.
 
     Example:
         >>> print(jaxcal.assign_folds(None, 7, 3))
         [0 0 0 1 1 2 2]
     """
-    folds = arguments.count(folds, "folds", 2, arguments.count(n, "n", 2))
+    folds = _count(folds, arguments.count(n, "n", 2))
     if stratify is not None and groups is not None:
-        raise ValueError("Pass stratify or groups, not both.")
-    live = np.ones(n, bool) if mask is None else _codes(mask, "mask", n, encode=False) != 0
-    strata, groups = _codes(stratify, "stratify", n), _codes(groups, "groups", n)
-    return compiled(_deal, key, live, strata, groups, folds=folds)
+        raise arguments.bad_option("stratify", "cannot go with groups: pass one, not both.")
+    live = np.ones(n, bool) if mask is None else _read_mask(mask, n)
+    strata, codes = read_groups(stratify, (n,), "stratify"), read_group_codes(groups, n, live)
+    assigned, sound = compiled(_assign, key, live, strata, codes, count=folds)
+    if (fetched := calls.fetch(sound)) is not None and not fetched:
+        raise assigned.error()
+    return assigned.numbers
 
 
-def read_folds(folds: Data, n: int) -> tuple[Any, int]:
-    """Reads a count, fold numbers or `(folds, n)` masks as (fold numbers or None, count)."""
+def read_group_codes(groups: Data, n: int, weights: Any) -> Any:
+    """`read_groups` for n rows, which outside `jit` refuses a row that counts and has no group."""
+    codes = read_groups(groups, (n,))
+    if codes is not None and not arguments.is_traced((codes, weights)):
+        missing = (codes < 0) & (weights is None or np.asarray(weights) != 0)
+        if missing.any():
+            row = int(missing.argmax())
+            message = f"groups has missing values, first in row {row}. Give every row a group."
+            raise InputError(message, argument="groups", fault=Fault.MISSING_GROUP, row=row)
+    return codes
+
+
+def read_folds(folds: Data, rows: tuple[int, ...]) -> Folds:
+    """Reads a count, a fold number for each row, or `(folds, n)` masks. Numbers come back flat."""
     if hasattr(folds, "get_n_splits"):
         raise TypeError("folds takes a count or each row's fold number, not a splitter object.")
-    given = arguments.as_array(folds, "folds")
+    given, n = arguments.as_array(folds, "folds"), math.prod(rows)
     if given.ndim == 0:
-        return None, arguments.count(folds, "folds", 2, max(n, 2))
+        return Folds(None, _count(folds, n))
     if given.ndim == 2 and given.shape[1] == n and len(given) >= 2 and given.dtype == bool:
         once = given.sum(axis=0) == 1
         if not arguments.is_traced(once) and not once.all():
-            raise ValueError(f"folds must hold out each row once, unlike row {once.argmin()}.")
-        return jnp.where(once, given.argmax(axis=0), -1), len(given)
-    if given.shape != (n,):
-        raise ValueError(
+            row = int(once.argmin())
+            raise _bad_folds(f"folds must hold out each row once, unlike row {row}.", row)
+        return Folds(jnp.where(once, given.argmax(axis=0), -1).astype(jnp.int32), len(given))
+    if given.shape not in ((n,), rows):
+        raise InputError(
             f"folds must be a count, fold numbers of shape ({n},) or boolean masks of shape "
-            f"(folds, {n}), got shape {given.shape}."
+            f"(folds, {n}), got shape {given.shape}.",
+            argument="folds",
+            fault=Fault.SHAPE,
         )
     if arguments.is_traced(given):
         raise TypeError("Traced fold numbers hide their count. Pass (folds, n) boolean masks.")
     numbers = np.unique(given)
     if len(numbers) < 2 or not np.array_equal(numbers, np.arange(len(numbers))):
-        raise ValueError(f"folds must number two or more folds from 0 with no gap, got {numbers}.")
-    return np.asarray(given, np.int32), len(numbers)
+        raise _bad_folds(f"folds must number two or more folds from 0 with no gap, got {numbers}.")
+    return Folds(np.asarray(given, np.int32).ravel(), len(numbers))
 
 
-def held_out(fold: jax.Array, folds: int) -> jax.Array:
-    """Masks of shape `(folds, *fold.shape)`: the rows that each fold holds out."""
-    return jax.vmap(lambda number: fold == number)(jnp.arange(folds))
+def dealt(folds: Folds, samples: Samples, key: jax.Array | None) -> Folds:
+    """The folds in the samples' shape: as given, or shuffled by group or within each class."""
+    numbers = folds.numbers
+    if numbers is None:
+        classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
+        flat = jax.tree.map(jnp.ravel, (samples.live, classes, samples.groups))
+        numbers = _deal(jax.random.key(0) if key is None else key, *flat, folds.count)
+    return Folds(numbers.reshape(samples.weights.shape), folds.count)
 
 
-def all_folds_used(fold: jax.Array, folds: int, live: jax.Array) -> jax.Array:
-    """Whether every fold has a row that counts, and every such row has a fold."""
-    masks = (held_out(fold, folds) & live[None]).reshape(folds, -1)
-    return jnp.all(jnp.any(masks, axis=1)) & jnp.all((fold >= 0) | ~live)
+def divide(folds: Folds, samples: Samples, key: jax.Array | None) -> Division:
+    """Deals the folds, and keeps with them what a bootstrap of the rows needs."""
+    parts = dealt(folds, samples, key), samples.weights, samples.groups
+    return Division(*jax.tree.map(jnp.ravel, parts))
 
 
-def _codes(values: Data, name: str, n: int, encode: bool = True) -> Any:
-    if values is None:
-        return None
-    if not isinstance(values, jax.Array):
-        values = np.asarray(values)
-        if encode:  # Names, and identifiers too large for int32, become small numbers.
-            try:
-                values = np.unique(values, return_inverse=True)[1].reshape(values.shape)
-            except TypeError:
-                raise ValueError(f"{name} mixes types. Fill in its missing values.") from None
+def _count(folds: Any, n: int) -> int:
+    count = arguments.count(folds, "folds", 0)
+    if count < 2 or (isinstance(n, int) and count > n):
+        raise _bad_folds(f"folds must be from 2 to {n}, the number of rows, got {count}.")
+    return count
+
+
+def _bad_folds(message: str, row: int | None = None) -> InputError:
+    return InputError(message, argument="folds", fault=Fault.FOLDS, row=row)
+
+
+def _read_mask(mask: Data, n: int) -> Any:
+    values = arguments.as_array(mask, "mask")
     if values.shape not in ((n,), (n, 1)):
-        raise ValueError(f"{name} must have shape ({n},), got {values.shape}.")
-    return values.reshape(n)
+        message = f"mask must have shape ({n},), got {values.shape}."
+        raise InputError(message, argument="mask", fault=Fault.SHAPE)
+    return values.reshape(n) != 0
+
+
+def _assign(key: Any, live: jax.Array, strata: Any, groups: Any, count: int) -> Any:
+    folds = Folds(_deal(key, live, strata, groups, count), count)
+    return folds, folds.are_sound(live)
 
 
 def _deal(key: Any, live: jax.Array, strata: Any, groups: Any, folds: int) -> jax.Array:
@@ -102,7 +204,7 @@ def _deal(key: Any, live: jax.Array, strata: Any, groups: Any, folds: int) -> ja
         longer = position // (size + 1)
         fold = jnp.where(longer < extra, longer, (position - extra) // jnp.maximum(size, 1))
         return jnp.clip(fold, 0, folds - 1).astype(jnp.int32)
-    priority = jnp.arange(n) if key is None else jax.random.bits(key, (n,), jnp.uint32)
+    priority = jnp.arange(n) if key is None else _random_bits(key, n)
     if groups is None:
         keys = [priority[position], *([] if strata is None else [strata]), ~live]
         return _ranks(keys) % folds
@@ -112,6 +214,13 @@ def _deal(key: Any, live: jax.Array, strata: Any, groups: Any, folds: int) -> ja
     sizes = jnp.zeros(n, jnp.int32).at[group].add(live.astype(jnp.int32))
     turn = _ranks([priority, -sizes])[group] % (2 * folds)
     return jnp.minimum(turn, 2 * folds - 1 - turn)
+
+
+def _random_bits(key: jax.Array, n: int) -> jax.Array:
+    """`jax.random.bits` of the default generator. Under any, a longer draw starts the same."""
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(n, dtype=jnp.uint32))
+    words = jax.random.key_data(keys)
+    return words[:, 0] ^ words[:, -1]
 
 
 def _ranks(keys: list[jax.Array]) -> jax.Array:

@@ -10,15 +10,20 @@ import numpy as np
 from jax import lax
 from jax.sharding import AxisType, Mesh, PartitionSpec
 
+from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.sharding import compiled
-from jaxcal._src.base.status import Status, warn
+from jaxcal._src.base.status import Caution, Status, warn
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.reading import read_weights
-from jaxcal._src.passes import calls, faults
-from jaxcal._src.resampling.folds import all_folds_used, assign_folds, held_out, read_folds
+from jaxcal._src.inputs.wrappers import Weights
+from jaxcal._src.passes import calls
+from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
+from jaxcal._src.resampling.draws import check_draws
+from jaxcal._src.resampling.folds import Folds, assign_folds, read_folds, read_group_codes
 from jaxcal._src.selection import bias
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
+from jaxcal._src.selection.independence import check_groups, check_weights
 
 
 class CrossValidation(NamedTuple):
@@ -30,7 +35,7 @@ class CrossValidation(NamedTuple):
         cv_loss: That mean, which is optimistic.
         corrected_loss: The bootstrap's estimate of the winner's loss on new data.
         tibshirani: Tibshirani's estimate, in full.
-        bootstrap: The bootstrap's, in full. With groups, it resamples folds, not rows.
+        bootstrap: The bootstrap's, in full. With groups, it resamples whole groups.
         fold_losses: `(folds, configs)` mean losses on the rows held out.
         train_losses: `(folds, configs)` mean losses on the rows fitted.
         out_of_fold_losses: `(n, configs)` losses, each from the fit that held its row out.
@@ -54,11 +59,9 @@ class CrossValidation(NamedTuple):
 class _Plan(NamedTuple):
     fit: Callable[..., Any]
     loss: Callable[..., jax.Array]
-    folds: int
     batch_size: int | None
     mesh: Mesh | None
     draws: int
-    grouped: bool
 
 
 def cross_validate(
@@ -70,17 +73,20 @@ def cross_validate(
     y: Any,
     folds: Data = 5,
     *,
-    sample_weight: Data = None,
+    sample_weight: Weights = None,
     shuffle: bool = True,
     stratify: Data = None,
     groups: Data = None,
     batch_size: int | None = None,
     mesh: Mesh | None = None,
     draws: int = 1000,
-    confidence: float = 0.95,
+    confidence: Scalar = 0.95,
     higher_is_better: bool = False,
 ) -> CrossValidation:
     """Cross-validates every configuration, and corrects the optimism of picking the best.
+
+    All folds and configurations are one compiled program. The corrections are those of
+    `bootstrap_bias` and `tibshirani_bias`.
 
     Args:
         key: A PRNG key, for the folds and the bootstrap.
@@ -96,43 +102,66 @@ def cross_validate(
         sample_weight: Weights or a boolean mask.
         shuffle: Whether to shuffle the rows before they are dealt into folds.
         stratify: A class for each row, to spread evenly over the folds.
-        groups: A group for each row, to keep within one fold.
+        groups: An identifier for each row. A group stays in one fold, and is resampled whole.
         batch_size: How many configurations a device fits at once, each on all folds. By default,
             all of them.
         mesh: Devices to spread the configurations over.
         draws: As in `bootstrap_bias`.
         confidence: As in `bootstrap_bias`.
         higher_is_better: Whether `loss` is a score to maximise.
+
+    Returns:
+        A `CrossValidation`.
+
+    References:
+        Tsamardinos, Greasidou and Borboudakis, "Bootstrapping the out-of-sample predictions for
+        efficient and accurate cross-validation", Machine Learning, 2018.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> def fit(shrinkage, X, y, weights):
+        ...     return shrinkage * (y @ weights) / weights.sum()
+        >>> def loss(level, X, y):
+        ...     return (y - level) ** 2
+        >>> y = np.linspace(4, 6, 20)
+        >>> result = jaxcal.cross_validate(jax.random.key(0), fit, loss, [0.5, 1.0, 2.0], None, y)
+        >>> print(result.best_config, result.fold_losses.shape)
+        1.0 (5, 3)
     """
     configs, _ = _read_stacked(configs, "configs")
     (X, y), n = _read_stacked((X, y), "X and y")
-    weights = read_weights(sample_weight, (n,))
-    fold, count = read_folds(folds, n)
-    fold_key, draw_key = _split(key)
-    if fold is None:
+    weights, split = read_weights(sample_weight, (n,)), read_folds(folds, (n,))
+    codes, (fold_key, draw_key) = read_group_codes(groups, n, weights), compiled(_split, key)
+    if split.numbers is None:
         mask = None if weights is None else jnp.broadcast_to(weights != 0, (n,))
-        fold = assign_folds(
-            fold_key if shuffle else None, n, count, stratify=stratify, groups=groups, mask=mask
-        )
-    elif stratify is not None or groups is not None:
-        raise ValueError("stratify and groups shape new folds, but the folds are given.")
+        options = {"stratify": stratify, "groups": codes, "mask": mask}
+        numbers = assign_folds(fold_key if shuffle else None, n, split.count, **options)
+        split = Folds(numbers, split.count)
+    elif stratify is not None:
+        raise arguments.bad_option("stratify", "shapes new folds, but the folds are given.")
     if batch_size is not None:
         batch_size = arguments.count(batch_size, "batch_size")
-    draws = bias.check_draws(draws, confidence)
-    plan = _Plan(fit, loss, count, batch_size, mesh, draws, groups is not None)
-    result, folds_used, failed = compiled(
-        _run, draw_key, configs, (X, y), weights, fold, confidence, higher_is_better, plan=plan
+    plan = _Plan(fit, loss, batch_size, mesh, check_draws(draws, confidence))
+    shared = (X, y), weights, split, codes
+    result, sound, failed = compiled(
+        _run, draw_key, configs, *shared, confidence, higher_is_better, plan=plan
     )
-    if calls.fetch(result.status) == Status.INVALID_INPUT:
-        empty = f"Some of the {count} folds have no row of positive weight. Use fewer folds."
-        broken = "Every configuration gave a NaN or an infinite loss. Check X and y for NaN."
-        raise ValueError(bias.weight_problem(weights, n) or (broken if folds_used else empty))
+    if (status := calls.fetch(result.status)) is None:
+        return result
+    if status == Status.INVALID_INPUT:
+        check_weights(weights, n)
+        if not calls.fetch(sound):
+            raise split.error()
+        message = "Every configuration gave a NaN or an infinite loss. Check X and y for NaN."
+        raise InputError(message, argument="configs", fault=Fault.NOT_FINITE)
+    check_groups(codes, weights)
     if failures := calls.fetch(failed):
-        warn(f"{failures} configurations gave a NaN or an infinite loss, and could not win.")
+        message = f"{failures} configurations gave a NaN or an infinite loss, and could not win."
+        warn(message, Caution.FAILED_FITS)
     return result
 
 
-@jax.jit
 def _split(key: jax.Array) -> tuple[jax.Array, ...]:
     return tuple(jax.random.split(key))
 
@@ -149,16 +178,19 @@ def _read_stacked(tree: Any, name: str) -> tuple[Any, int]:
         array = arguments.as_array(leaf, name)
         shrinks = array.dtype.kind in "iu" and arguments.loses_precision(array)
         if shrinks and (arguments.narrowed(array) != array).any():
-            raise ValueError(f"An integer in {name} needs 64 bits. Rescale it, or enable x64.")
+            message = f"An integer in {name} needs 64 bits. Rescale it, or enable x64."
+            raise InputError(message, argument=name, fault=Fault.UNSUPPORTED)
         return array
 
     tree = jax.tree.map(convert, tree, is_leaf=is_numbers)
     shapes = [leaf.shape for leaf in jax.tree.leaves(tree)]
     lengths = {shape[0] if shape else 0 for shape in shapes}
     if len(lengths) != 1 or 0 in lengths:
-        raise ValueError(
+        raise InputError(
             f"The arrays of {name} must share a non-empty first axis, got {shapes}. Stack the "
-            "values, as in {'a': [1, 2]} for [{'a': 1}, {'a': 2}]."
+            "values, as in {'a': [1, 2]} for [{'a': 1}, {'a': 2}].",
+            argument=name,
+            fault=Fault.SHAPE,
         )
     return tree, lengths.pop()
 
@@ -168,20 +200,21 @@ def _run(
     configs: Any,
     data: Any,
     weights: Any,
-    fold: jax.Array,
+    folds: Folds,
+    groups: jax.Array | None,
     confidence: Any,
     higher_is_better: Any,
     plan: _Plan,
 ) -> tuple[CrossValidation, jax.Array, jax.Array]:
-    w = jnp.broadcast_to(jnp.asarray(1 if weights is None else weights, float), fold.shape)
+    w = jnp.broadcast_to(jnp.asarray(1 if weights is None else weights, float), folds.numbers.shape)
     evaluate = functools.partial(_evaluate, plan)
     if plan.mesh is not None:
         evaluate = functools.partial(_spread, evaluate, plan.mesh)
-    fold_losses, train_losses, by_row = (x.T for x in evaluate(configs, (data, w, fold)))
+    fold_losses, train_losses, by_row = (x.T for x in evaluate(configs, (data, w, folds)))
     tibshirani = bias.tibshirani(fold_losses, higher_is_better)
-    # Rows of one group are not independent, so grouped data are resampled by fold.
-    rows, counted = (fold_losses, None) if plan.grouped else (by_row, w)
-    bootstrap = bias.bootstrap(key, rows, counted, confidence, higher_is_better, draws=plan.draws)
+    bootstrap = bias.bootstrap(
+        key, by_row, w, groups, confidence, higher_is_better, draws=plan.draws
+    )
     result = CrossValidation(
         tibshirani.best,
         None,
@@ -192,19 +225,18 @@ def _run(
         fold_losses,
         train_losses,
         by_row,
-        fold,
+        folds.numbers,
         jnp.maximum(tibshirani.status, bootstrap.status),
     )
-    folds_used = all_folds_used(fold, plan.folds, w > 0)
-    result = calls.void_unless(folds_used & ~faults.any_of(faults.weight_faults(w)).any(), result)
+    sound = folds.are_sound(w > 0, groups)
+    result = calls.void_unless(sound & (bootstrap.status == Status.OK), result)
     failed = jnp.sum(~jnp.all(jnp.isfinite(fold_losses), axis=0))
-    return result._replace(best_config=calls.member(configs, result.best)), folds_used, failed
+    return result._replace(best_config=calls.member(configs, result.best)), sound, failed
 
 
 def _evaluate(plan: _Plan, configs: Any, shared: Any) -> tuple[jax.Array, ...]:
     """For each configuration: its fold losses, training losses and out-of-fold losses."""
-    data, w, fold = shared
-    masks = held_out(fold, plan.folds)
+    data, w, folds = shared
 
     def only(rows: jax.Array) -> Any:
         def overwrite(x: jax.Array) -> jax.Array:
@@ -212,20 +244,18 @@ def _evaluate(plan: _Plan, configs: Any, shared: Any) -> tuple[jax.Array, ...]:
 
         return jax.tree.map(overwrite, data)
 
-    def one_fit(config: Any, mask: jax.Array) -> tuple[jax.Array, ...]:
-        fitting, scoring = jnp.where(mask, 0, w), jnp.where(mask, w, 0)
+    def one_fit(config: Any, fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, ...]:
         losses = plan.loss(plan.fit(config, *only(fitting > 0), fitting), *only(w > 0))
         if jnp.shape(losses) != w.shape:
-            raise ValueError(
-                f"loss must return one value a row, shape {w.shape}, got {jnp.shape(losses)}."
-            )
+            message = f"loss must return one value a row, shape {w.shape}, got {jnp.shape(losses)}."
+            raise InputError(message, argument="loss", fault=Fault.SHAPE)
         losses = losses.astype(arguments.float_type(losses))
         means = (jnp.sum(jnp.where(v > 0, v * losses, 0)) / jnp.sum(v) for v in (scoring, fitting))
         return *means, losses
 
     def one_config(config: Any) -> tuple[jax.Array, ...]:
-        held, fitted, by_row = jax.vmap(one_fit, in_axes=(None, 0))(config, masks)
-        return held, fitted, jnp.where(w > 0, faults.pick(by_row.T, fold), 0)
+        held, fitted, by_row = cross_fit(functools.partial(one_fit, config), w, folds)
+        return held, fitted, jnp.where(w > 0, out_of_fold(by_row, folds), 0)
 
     count = len(jax.tree.leaves(configs)[0])
     if plan.batch_size is None or plan.batch_size >= count:

@@ -1,0 +1,56 @@
+"""Cross-fitting: each row is judged by a fit that did not see its fold. Folds are weights."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxcal._src.base.numerics import ratio
+from jaxcal._src.resampling.folds import Folds
+
+T = TypeVar("T")
+
+
+def cross_fit(
+    fit: Callable[[jax.Array, jax.Array], T],
+    weights: jax.Array,
+    folds: Folds,
+    *,
+    and_all_rows: bool = False,
+) -> T:
+    """Stacks `fit(fitting, scoring)` over the folds, all at once.
+
+    Args:
+        fit: Takes the weights without a fold, and the weights of that fold alone.
+        weights: Those of all rows.
+        folds: Dealt, in the shape of `weights`.
+        and_all_rows: Add a last member that holds nothing out. It shares the folds' code, so the
+            final fit costs no compilation of its own.
+    """
+    masks = Folds(folds.numbers, folds.count + and_all_rows).held_out()
+    return jax.vmap(lambda held: fit(jnp.where(held, 0, weights), jnp.where(held, weights, 0)))(
+        masks
+    )
+
+
+def out_of_fold(stacked: T, folds: Folds) -> T:
+    """From arrays with axes of folds and then rows, each row's entry in its own fold."""
+
+    def pick(values: jax.Array) -> jax.Array:
+        index = jnp.maximum(folds.numbers, 0)[None]
+        index = index.reshape(index.shape + (1,) * (values.ndim - index.ndim))
+        return jnp.take_along_axis(values, index, axis=0, mode="promise_in_bounds")[0]
+
+    return jax.tree.map(pick, stacked)
+
+
+def fold_means(losses: jax.Array, weights: jax.Array, folds: Folds) -> jax.Array:
+    """The `(folds, configs)` weighted means of `(configs, n)` losses."""
+
+    def mean(number: jax.Array) -> jax.Array:
+        held = jnp.where(folds.numbers == number, weights, 0)
+        return ratio(jnp.sum(held[None] * losses, axis=1), jnp.sum(held))
+
+    return lax.map(mean, jnp.arange(folds.count))

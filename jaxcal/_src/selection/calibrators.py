@@ -1,0 +1,267 @@
+"""Choosing a calibrator by cross-validation."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.record import Record, static
+from jaxcal._src.base.sharding import compiled
+from jaxcal._src.base.status import Caution, Status, warn, warn_of
+from jaxcal._src.calibrators.base import Calibrator, as_logits, calibrated, remember
+from jaxcal._src.inputs import padding
+from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
+from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.wrappers import Scores, Weights
+from jaxcal._src.metrics.cross_fitting import Fit
+from jaxcal._src.metrics.scores import Loss, log_loss, row_losses_of
+from jaxcal._src.passes import calls
+from jaxcal._src.passes.faults import prepare
+from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
+from jaxcal._src.resampling.draws import check_draws
+from jaxcal._src.resampling.folds import Division, Folds, divide, read_folds
+from jaxcal._src.selection import bias
+from jaxcal._src.selection.candidates import Candidate, read_candidates
+from jaxcal._src.selection.independence import check_groups
+
+_TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
+_ROUNDING = 1e-5  # Or within this share of the loss.
+
+
+class Chosen(Calibrator):
+    """One of several calibrators, where the index is traced and the choice cannot be made yet."""
+
+    index: jax.Array
+    calibrators: tuple[Calibrator, ...]
+    status: jax.Array
+
+    def _read(self, y_pred: Scores, logits: Scores) -> Predictions:
+        for calibrator in self.calibrators:
+            calibrator._read(y_pred, logits)
+        return super()._read(y_pred, logits)
+
+    def _calibrate(self, predictions: Predictions) -> Predictions:
+        maps = [lambda c=c: calibrated(c, predictions).logits() for c in self.calibrators]
+        return as_logits(lax.switch(self.index, maps), predictions)
+
+
+class CalibratorSelection(Record):
+    """The result of `select_calibrator`.
+
+    Attributes:
+        names: The candidates' names.
+        cv_losses: Each one's mean loss on rows that it was not fitted on; NaN if a fit failed.
+        standard_errors: That of the gap between each loss and the least.
+        statuses: How each one's fit on all rows ended; `INVALID_INPUT` if any of its fits failed.
+        calibrators: Each one, fitted on all rows.
+        best: The index of the one chosen.
+        corrected_loss: The estimate of its loss on new data, corrected for the fit and the choice.
+        interval: The bootstrap's interval for that loss.
+        status: That of the chosen fit; or `INVALID_INPUT`, with NaN for the numbers.
+    """
+
+    names: tuple[str, ...] = static()
+    cv_losses: jax.Array
+    standard_errors: jax.Array
+    statuses: jax.Array
+    calibrators: tuple[Calibrator, ...]
+    best: jax.Array
+    corrected_loss: jax.Array
+    interval: jax.Array
+    status: jax.Array
+
+    @property
+    def name(self) -> str:
+        """The name of the one chosen. Read it outside `jit` and `vmap`."""
+        return self.names[int(self.best)]
+
+    @property
+    def calibrator(self) -> Calibrator:
+        """The one chosen, fitted on all rows. Read under `jit`, it can be applied but not saved."""
+        if is_traced(self.best) or np.ndim(self.best):
+            return Chosen(self.best, self.calibrators, self.status)
+        return self.calibrators[int(self.best)]
+
+
+class _Trial(NamedTuple):
+    """A candidate's fit on all rows, each row's out-of-fold loss, and its status."""
+
+    calibrator: Calibrator
+    losses: jax.Array
+    status: jax.Array
+
+
+def select_calibrator(
+    key: jax.Array,
+    y_true: Data,
+    y_pred: Scores = None,
+    *,
+    logits: Scores = None,
+    sample_weight: Weights = None,
+    candidates: Iterable[Candidate] | Mapping[str, Candidate] | None = None,
+    folds: Data = 5,
+    groups: Data = None,
+    loss: Loss = log_loss,
+    draws: int = 1000,
+    confidence: Scalar = 0.95,
+) -> CalibratorSelection:
+    """Cross-validates calibrators, and returns the best one fitted on all rows.
+
+    It chooses the simplest candidate whose loss is within half a standard error of the least.
+    Doing nothing, named "none", is the simplest. A `SEPARABLE` fit is chosen only if all are.
+    A bootstrap of the out-of-fold losses repeats that choice, to correct the winner's loss.
+
+    Args:
+        key: A PRNG key. It splits in two, for the folds and the bootstrap.
+        y_true: Labels: class indices, or one-hot or soft rows.
+        y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
+        logits: Logits instead, in the same forms.
+        sample_weight: Weights or a boolean mask. A row is held out whole, whatever its weight.
+        candidates: A list of methods' names, `Calibrator` subclasses or fits, or a dict of them
+            by name. A fit is called as `fit_platt` is, must skip rows of weight zero, and
+            returns a `Calibrator`. By default "none" and every registered method that suits the
+            number of classes. Each compiles once, so a short list makes the first call quicker.
+        folds: A number of shuffled, stratified folds, a fold number for each row, or `(folds, n)`
+            boolean masks of the rows held out.
+        groups: An identifier for each row. A group stays in one fold, and is resampled whole.
+        loss: `log_loss`, `brier_score`, or your own mean of a loss for each row.
+        draws: The number of resamples.
+        confidence: The coverage of the interval.
+
+    Returns:
+        A `CalibratorSelection`. A candidate whose fit fails gets a warning, and cannot win.
+
+    References:
+        Breiman et al., "Classification and Regression Trees", 1984, for preferring the simpler.
+        Tsamardinos, Greasidou and Borboudakis, "Bootstrapping the out-of-sample predictions for
+        efficient and accurate cross-validation", Machine Learning, 2018.
+
+    Example:
+        >>> import jax
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> z = rng.normal(size=1000)
+        >>> y = z + rng.logistic(size=1000) > 0
+        >>> key, names = jax.random.key(0), ["none", "platt"]
+        >>> [jaxcal.select_calibrator(key, y, logits=s, candidates=names).name for s in (z, z + 2)]
+        ['none', 'platt']
+    """
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups)
+    classes, draws = inputs.predictions.classes, check_draws(draws, confidence)
+    entrants = read_candidates(candidates, classes)
+    split = read_folds(folds, inputs.predictions.sample_shape)
+    padded, split = padding.pad(inputs, calls.PerRow(split, is_flat=True))
+    division, usable, report = compiled(_divide, padded, split, key)
+    calls.announce(report, inputs, uses_eps=loss is log_loss)
+    if not is_traced(usable):
+        if not calls.fetch(usable):
+            raise split.error()
+        check_groups(division.groups, division.weights)
+
+    # A program for each candidate is quicker to compile than one for all, and serves any list.
+    trials = [compiled(_try, padded, division, usable, fit=e.fit, loss=loss) for e in entrants]
+    fitted, losses, statuses = zip(*trials, strict=True)
+    ranks = np.argsort(np.argsort([e.complexity for e in entrants], kind="stable"))
+    fields = compiled(_choose, key, losses, statuses, ranks, division, confidence, draws=draws)
+    selection = CalibratorSelection(
+        names=tuple(entrant.name for entrant in entrants),
+        calibrators=tuple(remember(each, inputs.predictions) for each in fitted),
+        **fields,
+    )
+    _announce(selection)
+    return selection
+
+
+def _announce(selection: CalibratorSelection) -> None:
+    if (status := calls.fetch(selection.status)) is None:
+        return
+    if status == Status.INVALID_INPUT:
+        message = "Every candidate refused the input, or gave a NaN or an infinite loss."
+        raise InputError(message, argument="candidates", fault=Fault.NOT_FINITE)
+    if (failed := calls.fetch(selection.statuses) == Status.INVALID_INPUT).any():
+        which = ", ".join(np.array(selection.names)[failed])
+        warn(f"FAILED_FITS: {which} gave no finite loss, and could not win.", Caution.FAILED_FITS)
+    warn_of(status, f"The chosen calibrator, {selection.name}, ended as ")
+
+
+def _divide(inputs: Inputs, folds: Folds, key: jax.Array) -> tuple[Division, jax.Array, jax.Array]:
+    """The division of the rows, whether it and they are usable, and the report on them."""
+    samples = prepare(inputs)
+    division = divide(folds, samples, jax.random.split(key)[0])
+    # The penalties and the smoothing of the fits take the weights' sum for the number of rows.
+    miscounted = jnp.abs(jnp.log2(samples.total / samples.effective_size)) > 1
+    cautions = {Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts & miscounted}
+    report = calls.conclude(calls.Flagged(None, cautions), samples)[1]
+    return division, samples.valid & division.is_sound, report
+
+
+def _try(inputs: Inputs, division: Division, usable: jax.Array, *, fit: Fit, loss: Loss) -> _Trial:
+    samples = prepare(inputs)
+    folds, predictions = division.folds_like(samples.weights), samples.predictions
+
+    def fit_and_apply(fitting: jax.Array, _: jax.Array) -> tuple[Calibrator, Predictions, Any]:
+        found = calls.call_with(fit, samples.labels, predictions, sample_weight=fitting)
+        if not isinstance(found, Calibrator):
+            raise TypeError(f"A candidate must return a jaxcal.Calibrator, got {found!r}.")
+        return found, calibrated(found, predictions), calls.status_of(found)
+
+    fits, outputs, statuses = cross_fit(fit_and_apply, samples.weights, folds, and_all_rows=True)
+    held_out = prepare(Inputs(samples.labels, out_of_fold(outputs, folds), samples.weights))
+    losses = row_losses_of(held_out, loss).ravel()
+    usable &= held_out.valid & jnp.all(jnp.isfinite(losses))
+    usable &= jnp.max(statuses) != Status.INVALID_INPUT
+    return calls.void_unless(usable, _Trial(calls.member(fits, -1), losses, statuses[-1]))
+
+
+def _choose(
+    key: jax.Array,
+    each_losses: tuple[jax.Array, ...],
+    each_status: tuple[jax.Array, ...],
+    ranks: jax.Array,
+    division: Division,
+    confidence: Any,
+    *,
+    draws: int,
+) -> dict[str, jax.Array]:
+    """The numbers of a `CalibratorSelection`. The candidate of least rank is the simplest."""
+    losses, statuses = jnp.stack(each_losses, axis=1), jnp.stack(each_status)
+    weights, groups = division.weights, division.groups
+    share = (weights / jnp.sum(weights))[:, None]
+    means = jnp.sum(share * losses, axis=0)
+    deviations = share * (losses - means[None])
+    if groups is not None:
+        deviations = jax.ops.segment_sum(deviations, groups, len(groups))
+    errors = lax.map(lambda one: jnp.linalg.norm(deviations - one[:, None], axis=0), deviations.T)
+    slack = _TOLERANCE * errors + _ROUNDING * jnp.abs(means)[:, None]
+
+    def simplest_near_least(means: jax.Array) -> jax.Array:
+        least = jnp.argmin(means)
+        return jnp.argmin(jnp.where(means <= means[least] + slack[least], ranks, len(ranks)))
+
+    # Without a mistake to learn from, a fit is certain, and cross-validation cannot see the risk.
+    finished = statuses != Status.INVALID_INPUT
+    sober = finished & (statuses != Status.SEPARABLE)
+    eligible = jnp.where(jnp.any(sober), sober, finished)
+    estimate = bias.bootstrap(
+        jax.random.split(key)[1],
+        jnp.where(eligible[None], losses, jnp.inf),
+        weights,
+        groups,
+        confidence,
+        draws=draws,
+        choose=simplest_near_least,
+    )
+    return {
+        "cv_losses": means,
+        "standard_errors": errors[jnp.argmin(jnp.where(finished, means, jnp.inf))],
+        "statuses": statuses,
+        "best": estimate.best,
+        "corrected_loss": estimate.corrected_loss,
+        "interval": estimate.interval,
+        "status": jnp.maximum(statuses[estimate.best], estimate.status),
+    }

@@ -1,0 +1,178 @@
+import functools
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special
+
+import jaxcal
+from jaxcal import Caution, Fault, Status
+from tests import oracles
+
+KEY = jax.random.key(0)
+THREE = ["none", "temperature", "platt"]
+Y, S = oracles.binary(n=1000, slope=0.5, shift=1.0)
+
+
+def select(y=Y, s=S, candidates=THREE, **options):
+    return jaxcal.select_calibrator(KEY, y, logits=s, candidates=candidates, **options)
+
+
+class Shift(jaxcal.Calibrator):
+    binary_only = True
+    shift: float
+
+    def transform(self, logits):
+        return logits + self.shift
+
+    @classmethod
+    def estimate(cls, targets, logits, weights):
+        def step(shift, _):
+            q = jax.nn.sigmoid(logits + shift)
+            return shift + weights @ (targets - q) / (weights @ (q * (1 - q))), None
+
+        return cls(jax.lax.scan(step, 0.0, length=10)[0])
+
+
+def test_the_table_is_that_of_a_float64_cross_validation(strict):
+    w = np.arange(1000) % 3
+    fold = np.asarray(jaxcal.assign_folds(jax.random.split(KEY)[0], 1000, stratify=Y, mask=w > 0))
+    logits = np.tile(np.float64(S), (3, 1))
+    for held in fold == np.arange(5)[:, None]:
+        a, b = oracles.platt(Y, S, w=w * ~held)
+        logits[1:, held] = S[held] / oracles.temperature(Y, S, w * ~held), a * S[held] + b
+    losses = -special.log_expit((2 * Y - 1) * logits)
+    gaps = losses - losses[2]
+    errors = np.linalg.norm(w * (gaps - gaps @ w[:, None] / w.sum()), axis=1) / w.sum()
+
+    found = select(s=np.where(w > 0, S, np.nan), sample_weight=w)
+    assert (found.names, found.name, found.status) == (tuple(THREE), "platt", Status.OK)
+    np.testing.assert_allclose(found.cv_losses, losses @ w / w.sum(), atol=1e-5)
+    np.testing.assert_allclose(found.standard_errors, errors, atol=1e-5)
+    curve = found.calibrator
+    np.testing.assert_allclose([curve.a, curve.b], oracles.platt(Y, S, w=w), rtol=1e-4)
+    assert found.corrected_loss == pytest.approx(float(found.cv_losses[2]), abs=0.005)
+    assert found.interval[0] < found.corrected_loss < found.interval[1]
+
+
+@pytest.mark.parametrize(
+    ("slope", "shift", "name"), [(1, 0, "none"), (0.4, 0, "temperature"), (0.4, 1, "platt")]
+)
+def test_the_simplest_that_is_right_is_usually_chosen(slope, shift, name):
+    chosen = [select(*oracles.binary(seed, 500, slope, shift)).name for seed in range(40)]
+    assert chosen.count(name) >= 32
+
+
+def test_the_corrected_loss_is_that_on_new_data_and_the_interval_covers_it():
+    y, s = oracles.binary(1000, 100_000, 0.7, 0.3)
+    errors, covered = [], []
+    for seed in range(100):
+        found = select(*oracles.binary(seed, 200, 0.7, 0.3))
+        curve = jax.device_get(found.calibrator)
+        u = curve.a * s + curve.b if found.name == "platt" else s / curve.temperature
+        true = -special.log_expit((2 * y - 1) * u).mean()
+        errors.append(found.corrected_loss - true)
+        covered.append(found.interval[0] < true < found.interval[1])
+    assert abs(np.mean(errors)) < 3 * np.std(errors) / 10
+    assert np.mean(covered) >= 0.93
+
+
+def test_a_model_without_mistakes_is_left_alone():
+    found = select(S > 0)
+    assert found.cv_losses[1] < found.cv_losses[0]
+    assert (found.name, found.statuses[1]) == ("none", Status.SEPARABLE)
+    with pytest.warns(jaxcal.CalibrationWarning, match="temperature, ended as SEPARABLE"):
+        select(S > 0, candidates=["temperature"])
+
+
+def test_doing_nothing_can_be_stored_and_knows_its_layout(tmp_path):
+    found = pickle.loads(pickle.dumps(select(*oracles.binary(0, 500, 1))))
+    jaxcal.save_calibration(tmp_path / "config.json", {"risk": found.calibrator})
+    loaded = jaxcal.load_calibration(tmp_path / "config.json")["risk"]
+    assert found.name == "none"
+    np.testing.assert_allclose(loaded([0.1, 0.7]), [0.1, 0.7], rtol=1e-6)
+    with pytest.raises(jaxcal.InputError, match="Binary"):
+        found.calibrator(np.full((2, 4, 4), 0.25))
+
+
+def test_a_users_calibrator_competes_and_one_that_fails_cannot_win():
+    y, s = oracles.binary(n=1000, slope=1, shift=1.5)
+    found = select(y, s, [Shift, jaxcal.fit_temperature, "none"])
+    assert found.names == ("Shift", "temperature", "none")
+    assert found.calibrator.shift == pytest.approx(1.5, abs=0.25)
+
+    def broken(*_, **__):
+        return Shift(jnp.nan)
+
+    with pytest.warns(jaxcal.CalibrationWarning, match="bad gave no finite loss"):
+        found = select(y, s, {"bad": broken, "mine": Shift.fit, "raw": "none"})
+    assert (found.name, found.statuses[0]) == ("mine", Status.INVALID_INPUT)
+    assert np.isfinite(found.standard_errors[1:]).all()
+    with pytest.raises(jaxcal.InputError, match="Every candidate"):
+        select(y, s, [broken])
+
+
+@pytest.mark.slow
+def test_under_jit_and_vmap_it_equals_padded_plain_calls():
+    def calibrate(y, s):
+        found = select(y, s, ["none", "platt"], loss=jaxcal.brier_score)
+        return found.best, found.corrected_loss, found.interval, found.calibrator(logits=s)
+
+    (y, s), both = oracles.binary(0, 1000, 1), jax.jit(jax.vmap(calibrate))
+    batch = both(np.stack([y, Y, Y + 1]), np.stack([s, S, S]))
+    np.testing.assert_array_equal(batch[0][:2], [0, 1])
+    for index, plain in enumerate([calibrate(y, s), calibrate(Y, S)]):
+        for traced, expected in zip(batch, plain, strict=True):
+            np.testing.assert_allclose(traced[index], expected, atol=1e-5)
+    assert np.isnan(batch[1][2])
+    assert np.isnan(batch[3][2]).all()
+
+
+def test_copies_of_rows_in_groups_add_no_certainty():
+    y, s, names = Y[:100], S[:100], np.array([f"p{i:03}" for i in range(100)])
+    once = select(y, s, ["none", "temperature"], groups=names)
+    copied = select(*(x.repeat(10) for x in (y, s)), once.names, groups=names.repeat(10))
+    for field in ("cv_losses", "standard_errors", "interval"):
+        np.testing.assert_allclose(getattr(copied, field), getattr(once, field), atol=1e-5)
+    with pytest.warns(jaxcal.CalibrationWarning, match="With 6 groups"):
+        select(candidates=once.names, groups=np.arange(1000) % 6)
+    with pytest.raises(jaxcal.InputError) as caught:
+        select(candidates=once.names, groups=np.arange(1000) % 3)
+    assert caught.value.fault == Fault.FOLDS
+
+
+def test_weights_that_sum_to_one_are_warned_of():
+    with pytest.warns(jaxcal.CalibrationWarning) as caught:
+        select(sample_weight=np.full(1000, 1e-3))
+    assert caught[0].message.cause == Caution.WEIGHTS_AS_COUNTS
+
+
+@pytest.mark.slow
+def test_the_default_candidates_suit_the_classes():
+    y, z = oracles.multiclass(n=1000, k=3)
+    found = jaxcal.select_calibrator(KEY, y, logits=z + np.float32([3, 0, 0])[None])
+    assert found.names[:3] == ("none", "temperature", "temperature_intercept")
+    assert "platt" not in found.names
+    assert found.name == "temperature_intercept"
+    assert found.calibrator.temperature == pytest.approx(2, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"candidates": ["plat"]}, jaxcal.InputError, "one of 'none'"),
+        ({"candidates": []}, jaxcal.InputError, "one or more"),
+        ({"candidates": [functools.partial(jaxcal.fit_platt)] * 2}, jaxcal.InputError, "distinct"),
+        ({"candidates": "platt"}, TypeError, "list or a dict"),
+        ({"candidates": [jaxcal.Temperature(2.0)]}, TypeError, "class or a fit"),
+        ({"candidates": [lambda *_, **__: abs]}, TypeError, "return a jaxcal.Calibrator"),
+        ({"y": Y[:4], "s": S[:4]}, jaxcal.InputError, "from 2 to 4"),
+        ({"y": Y + 1}, jaxcal.InputError, "out of range"),
+        ({"confidence": 95}, ValueError, "confidence"),
+    ],
+)
+def test_refusals(options, error, words):
+    with pytest.raises(error, match=words):
+        select(**options)
