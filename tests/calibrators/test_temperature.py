@@ -152,6 +152,7 @@ def test_a_shift_is_named_and_removed():
         loss = oracles.log_loss(y, oracles.to_logits(fitted(logits=z + shift)))
         assert loss == pytest.approx(0.028196, abs=1e-6)
     fit = functools.partial(jaxcal.fit_temperature, y, logits=z + 7, intercept=True)
-    with pytest.warns(jaxcal.CalibrationWarning, match="WEIGHTS_AS_COUNTS"):
-        fit(sample_weight=np.full(len(y), 1 / len(y)))
+    for call in (jaxcal.fit_temperature, jaxcal.loss_decomposition):
+        with pytest.warns(jaxcal.CalibrationWarning, match="WEIGHTS_AS_COUNTS"):
+            call(y, logits=z + 7, sample_weight=np.full(len(y), 1 / len(y)), intercept=True)
     assert fit(sample_weight=np.full(len(y), 0.5)).temperature == pytest.approx(1.02057, rel=1e-4)

@@ -199,11 +199,8 @@ def _run(inputs: Inputs, l2: Scalar, max_iter: Scalar, *, full: bool) -> Affine:
 
 @calls.uses_eps
 def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array, *, full: bool) -> calls.Flagged:
-    first, smoothing, k = (
-        find_optimum(samples),
-        tempering.uniform_share(samples),
-        samples.raw.classes,
-    )
+    first, k = find_optimum(samples), samples.raw.classes
+    smoothing = tempering.uniform_share(samples)
     x = tempering.tempered(samples.predictions, 1 / first.beta, smoothing).reshape(-1, k)
     targets, share = samples.targets().reshape(-1, k), samples.share.reshape(-1, 1)
     strength = jnp.asarray(l2, x.dtype) * k
@@ -221,10 +218,10 @@ def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array, *, full: bool) ->
     stiffness = jnp.sum(share * q * (1 - q), axis=0) + 2 * other
     is_penalised = jnp.sum(2 * ((unit - other) * bias) ** 2 / stiffness) > _MATERIAL_PENALTY * loss
     gain = _gain_of_rescaling(samples.predictions.class_logits().reshape(-1, k), targets, share, q)
+    rows = jnp.minimum(samples.total, samples.effective_size)
     cautions = {
         Caution.FLOOR: floor_matters(samples, first.beta),
-        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss)
-        & (2 * samples.total * gain > _BEYOND_CHANCE),
+        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss) & (2 * rows * gain > _BEYOND_CHANCE),
         Caution.WEIGHTS_AS_COUNTS: tempering.smoothing_counts_weights(samples)
         | (samples.has_fractional_counts & is_penalised),
     }

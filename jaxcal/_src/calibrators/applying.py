@@ -71,7 +71,7 @@ def floor_moves(calibrator: "Calibrator", predictions: Predictions, q: jax.Array
 def _padded(predictions: Predictions) -> Predictions:
     """Host arrays in one of a few sizes. One row is such a size, which keeps serving quick."""
     size, rows = padding.padded_size(predictions), predictions.sample_shape
-    if size is None or math.prod(rows) == 1:
+    if size is None or math.prod(rows) == 1 or rows == (size,):
         return predictions
     padded = predictions.map_rows(lambda x: padding.pad_rows(x, len(rows), size))
     return dataclasses.replace(padded, axis=None)

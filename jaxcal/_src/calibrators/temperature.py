@@ -22,11 +22,8 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.floor import floor_matters
-from jaxcal._src.solvers.intercept import find_optimum_with_intercept, shift_matters
+from jaxcal._src.solvers.intercept import counts_matter, find_optimum_with_intercept, shift_matters
 from jaxcal._src.solvers.temperature import find_optimum
-
-_INTERCEPT_PENALTY = 1e-3
-_MATERIAL_PULL = 1e-2  # On one class's logit.
 
 
 class Temperature(Calibrator):
@@ -184,13 +181,9 @@ def _fit(
 def _fit_with_intercept(samples: Samples, max_iter: jax.Array) -> calls.Flagged:
     optimum = find_optimum_with_intercept(samples, 2 * max_iter)
     fitted = affine.with_intercept(1 / optimum.beta, optimum.bias, optimum.status, samples.raw.eps)
-    # The penalty moves a class's bias by at least its pull over that class's count of rows.
-    counts = jnp.tensordot(samples.share, samples.targets(), samples.share.ndim)
-    pull = _INTERCEPT_PENALTY * jnp.abs(1 / samples.total - 1 / samples.effective_size)
-    is_pulled = (counts > 0) & (pull * jnp.abs(optimum.bias) > _MATERIAL_PULL * counts)
     cautions = {
         Caution.FLOOR: floor_matters(samples, optimum.beta, optimum.bias),
-        Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts & jnp.any(is_pulled),
+        Caution.WEIGHTS_AS_COUNTS: counts_matter(samples, optimum),
     }
     return calls.Flagged(fitted, cautions)
 

@@ -13,6 +13,7 @@ from jaxcal._src.passes import calls
 from jaxcal._src.passes.floor import floor_matters
 from jaxcal._src.solvers.intercept import (
     InterceptOptimum,
+    counts_matter,
     find_optimum_with_intercept,
     shift_matters,
 )
@@ -150,8 +151,11 @@ def flag_optimum(samples: Samples, optimum: Optimum | InterceptOptimum) -> calls
     """The decomposition at a solver's optimum, with its cautions."""
     if isinstance(optimum, InterceptOptimum):
         parts = from_optimum(optimum) | {"optimal_bias": optimum.bias}
-        floored = floor_matters(samples, optimum.beta, optimum.bias)
-        return calls.Flagged(parts, {Caution.FLOOR: floored})
+        cautions = {
+            Caution.FLOOR: floor_matters(samples, optimum.beta, optimum.bias),
+            Caution.WEIGHTS_AS_COUNTS: counts_matter(samples, optimum),
+        }
+        return calls.Flagged(parts, cautions)
     cautions = {
         Caution.FLOOR: floor_matters(samples, optimum.beta),
         Caution.SHIFT: shift_matters(samples, optimum),

@@ -14,7 +14,7 @@ import optax
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
-Scalar = Any
+from jaxcal._src.inputs.arguments import Scalar
 
 _UNEVEN = 100  # The ratio of two weights beyond which a small gradient is not trusted.
 _NEWTON_STEPS, _CG_STEPS = 30, 200

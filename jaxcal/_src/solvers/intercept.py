@@ -29,6 +29,7 @@ _NO_SIGNAL_BELOW = 1e-4  # The change in log-odds over the whole range of the lo
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
 _MOST_PRODUCTS = 100
+_MATERIAL_PULL = 1e-2  # On one class's logit.
 _MATERIAL_SHARE = 0.05
 _BEYOND_CHANCE = 15.0  # χ² with one degree of freedom passes this once in 10,000 times.
 _reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
@@ -90,6 +91,18 @@ def find_optimum_with_intercept(
         jnp.where(loss <= plain.refinement_loss, loss, plain.refinement_loss),
         jnp.where(flawless & (status != Status.MAX_ITER), plain.status, status),
     )
+
+
+def counts_matter(samples: Samples, optimum: InterceptOptimum) -> jax.Array:
+    """Whether the penalty would leave another bias, were fractional weights sampling weights."""
+    samples, bias = lax.stop_gradient((samples, optimum.bias))
+    if samples.is_soft or len(bias) == 2:
+        shares = jnp.tensordot(samples.share, samples.targets(), samples.share.ndim)
+    else:
+        shares = jax.ops.segment_sum(samples.share.ravel(), samples.labels.ravel(), len(bias))
+    # The curvature that resists the penalty's pull is at most the class's share of the rows.
+    pull = _PENALTY * jnp.abs(bias * (ratio(1, samples.total) - ratio(1, samples.effective_size)))
+    return samples.has_fractional_counts & jnp.any((shares > 0) & (pull > _MATERIAL_PULL * shares))
 
 
 def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
