@@ -48,6 +48,27 @@ def test_fitted_calibrators_round_trip(path):
     assert len(stored["fit_isotonic"]["values"]) < 50
 
 
+@pytest.mark.parametrize(
+    "calibrator",
+    [
+        jaxcal.Temperature(1.5, 0.01),
+        jaxcal.Affine(1.5, 0.0, np.ones(3), np.array([0.5, 0, -0.5])),
+        jaxcal.Affine(1.5, 0.01, np.array([0.8, 1, 1.3]), np.array([0.5, 0, -0.5])),
+        jaxcal.Affine(1.5, 0.01, np.eye(3) + np.tri(3) / 5, np.array([0.5, 0, -0.5])),
+    ],
+)
+def test_another_runtime_can_follow_the_manual(path, calibrator):
+    jaxcal.save_calibration(path, {"topic": calibrator})
+    entry = json.loads(path.read_text())["calibration"]["topic"]
+    p = np.array([[0.7, 0.2, 0.1], [0.4, 0.6, 0.0]])
+    q = special.softmax(np.log(np.maximum(p, entry["eps"])) / entry["temperature"], axis=-1)
+    q = (1 - entry["smoothing"]) * q + entry["smoothing"] / 3
+    if entry["method"] != "temperature":
+        w = np.diag(entry["weights"]) if entry["method"] == "vector_scaling" else entry["weights"]
+        q = special.softmax([np.dot(w, np.log(row)) + entry["bias"] for row in q], axis=-1)
+    np.testing.assert_allclose(calibrator(p), q, rtol=1e-4)
+
+
 def test_saving_keeps_the_rest(path, tmp_path):
     before = {"z": "naïve", "calibration": {"old": {"method": "later"}, "act": 1}, "n": 10**30}
     path.write_text(json.dumps(before))
@@ -78,8 +99,9 @@ def test_saving_keeps_the_rest(path, tmp_path):
     ],
 )
 def test_bad_curves_are_refused(path, calibrator, words):
-    with pytest.raises(ValueError, match=f"head 'bad'.*{words}"):
+    with pytest.raises(jaxcal.InputError, match=f"head 'bad'.*{words}") as caught:
         jaxcal.save_calibration(path, {"good": Platt(1.0, 0.0), "bad": calibrator})
+    assert (caught.value.argument, caught.value.fault) == ("calibration", jaxcal.Fault.STORED)
     assert not path.exists()
 
 
@@ -95,9 +117,9 @@ def test_bad_curves_are_refused(path, calibrator, words):
 )
 def test_damaged_files_are_left_alone(path, text, words):
     path.write_text(text)
-    with pytest.raises(ValueError, match=f"config.json.*{words}"):
+    with pytest.raises(jaxcal.InputError, match=f"config.json.*{words}"):
         jaxcal.load_calibration(path)
-    with pytest.raises(ValueError, match=f"config.json.*{words}"):
+    with pytest.raises(jaxcal.InputError, match=f"config.json.*{words}"):
         jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
     assert path.read_text() == text
 
@@ -112,6 +134,7 @@ def test_damaged_files_are_left_alone(path, text, words):
         ("act", {"method": "later"}, '"method" must be'),
         ("act", {"method": "temperature"}, '"temperature" is missing'),
         ("topic", {"smoothing": 2}, '"smoothing" must be'),
+        ("topic", {"fitted_columns": 0}, '"fitted_columns" must be'),
         ("spam", {"values": [1, 0.5, 0]}, "must rise"),
         ("spam", {"values": [1]}, '3 "thresholds" and 1'),
         ("intent", {"weights": [[1, 0], [1]]}, "matrix"),
@@ -122,17 +145,17 @@ def test_damaged_entries_are_named(path, head, change, words):
     config = json.loads(FORMAT_1.read_text())
     config["calibration"][head] |= change
     path.write_text(json.dumps(config))
-    with pytest.raises(ValueError, match=f"head '{head}'.*{words}"):
+    with pytest.raises(jaxcal.InputError, match=f"head '{head}'.*{words}"):
         jaxcal.load_calibration(path)
     if change != {"method": "later"}:
-        with pytest.raises(ValueError, match=f"head '{head}'.*{words}"):
+        with pytest.raises(jaxcal.InputError, match=f"head '{head}'.*{words}"):
             jaxcal.save_calibration(path, {"new": Platt(1.0, 0.0)})
 
 
 def test_nonstandard_json_loads_but_is_not_written(path):
     path.write_text('{"limits": [0, Infinity]}')
     assert jaxcal.load_calibration(path) == {}
-    with pytest.raises(ValueError, match=r"\['limits'\]\[1\]"):
+    with pytest.raises(jaxcal.InputError, match=r"\['limits'\]\[1\]"):
         jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
 
 
@@ -248,9 +271,9 @@ def test_an_indented_file_stays_indented(path, config, names):
 @pytest.mark.parametrize("depth", [950, 1200, 100_000])
 def test_deep_nesting_is_named(path, depth):
     path.write_text('{"x": ' + "[" * depth + "]" * depth + "}")
-    with pytest.raises(ValueError, match=r"config\.json.*nested too deeply"):
+    with pytest.raises(jaxcal.InputError, match=r"config\.json.*nested too deeply"):
         jaxcal.load_calibration(path)
-    with pytest.raises(ValueError, match=r"config\.json.*nested too deeply"):
+    with pytest.raises(jaxcal.InputError, match=r"config\.json.*nested too deeply"):
         jaxcal.save_calibration(path, {"act": Platt(1.0, 0.0)})
 
 
@@ -271,5 +294,5 @@ def test_metadata_stays_with_its_head(path):
     jaxcal.save_calibration(path, heads)
     assert jaxcal.load_calibration(path)["pet"].head_metadata == {}
     for bad in (notes, {"pet": {"x": np.nan}}, {"pet": {"x": object()}}, {"pet": ["cat"]}):
-        with pytest.raises(ValueError, match=r"metadata|head 'pet'"):
+        with pytest.raises(jaxcal.InputError, match=r"metadata|head 'pet'"):
             jaxcal.save_calibration(path, heads, metadata=bad)

@@ -5,7 +5,6 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.numerics import ratio
@@ -45,15 +44,16 @@ class Affine(Calibrator):
         eps: The floor of a probability before its logarithm.
 
     Example:
-        >>> print(f"{jaxcal.Affine(1.0, 0.0, weights=[2.0, 2.0], bias=[0.0, 0.0])(0.75):.1f}")
+        >>> import numpy as np
+        >>> print(f"{jaxcal.Affine(1.0, 0.0, np.full(2, 2.0), np.zeros(2))(0.75):.1f}")
         0.9
     """
 
-    temperature: ArrayLike
-    smoothing: ArrayLike
-    weights: ArrayLike
-    bias: ArrayLike
-    status: ArrayLike = 0
+    temperature: Scalar
+    smoothing: Scalar
+    weights: jax.Array | np.ndarray
+    bias: jax.Array | np.ndarray
+    status: Scalar = 0
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:
@@ -88,7 +88,7 @@ class Affine(Calibrator):
 
 
 def with_intercept(
-    temperature: jax.Array, bias: jax.Array, status: ArrayLike, eps: float = EPS
+    temperature: jax.Array, bias: jax.Array, status: Scalar, eps: float = EPS
 ) -> Affine:
     """The calibrator softmax(z / T + b)."""
     return Affine(temperature, jnp.zeros_like(temperature), jnp.ones_like(bias), bias, status, eps)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxcal._src.base.compilation import bounded_jit
 from jaxcal._src.base.sharding import compiled, fetch, with_auto_axes
@@ -80,7 +79,7 @@ def _padded(predictions: Predictions) -> Predictions:
 @functools.partial(bounded_jit, static_argnums=(2,))
 def _apply(
     calibrator: "Calibrator", predictions: Predictions, log: bool
-) -> tuple[jax.Array, jax.Array | np.int32]:
+) -> tuple[jax.Array, jax.Array]:
     """The result, and whether a row is `_INVALID` or else one is `_FLOORED`."""
 
     def bad_rows(predictions: Predictions) -> jax.Array:
@@ -97,7 +96,7 @@ def _apply(
         return jnp.where(jnp.any(bad_rows(predictions)), _INVALID, floored)
 
     if predictions.values.size == 0:
-        return jnp.zeros(predictions.values.shape, predictions.dtype), np.int32(0)
+        return jnp.zeros(predictions.values.shape, predictions.dtype), jnp.int32(0)
     return (
         with_auto_axes(calibrate, calibrator, predictions, like=predictions.values),
         with_auto_axes(flag, predictions),

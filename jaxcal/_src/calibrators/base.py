@@ -285,7 +285,7 @@ def _finite_logits(predictions: Predictions, as_log_odds: bool) -> jax.Array:
 
 @calls.uses_eps
 def _estimate(
-    samples: Samples, *, cls: type[Calibrator], keywords: tuple[tuple[str, Hashable], ...]
+    samples: Samples, *, cls: type[Calibrator], keywords: tuple[tuple[str, Any], ...]
 ) -> Calibrator | calls.Flagged:
     shape = (-1,) if cls.binary_only else (-1, samples.raw.classes)
     targets = samples.outcomes() if cls.binary_only else samples.targets()

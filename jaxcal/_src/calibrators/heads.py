@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +14,14 @@ from jaxcal._src.calibrators import curves, platt
 from jaxcal._src.calibrators.base import Calibrator, remember
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
 from jaxcal._src.inputs import arguments, padding
-from jaxcal._src.inputs.arguments import Data, Scalar
+from jaxcal._src.inputs.arguments import Scalar
 from jaxcal._src.inputs.predictions import require_binary
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
+
+P = TypeVar("P", bound=Scores)
 
 # A batch is padded to its longest head. It may so grow by this factor, and by this many rows.
 _GROWTH, _FREE_ROWS = 1.5, 2**15
@@ -70,16 +72,25 @@ def fit_heads(
 
 
 def apply_head(
-    calibration: Mapping[str, Calibrator] | None, name: str, y_pred: Data, *, strict: bool = False
-) -> Any:
-    """Calibrates the probabilities of one head.
+    calibration: Mapping[str, Calibrator] | None, name: str, y_pred: P, *, strict: bool = False
+) -> jax.Array | P:
+    """Calibrates the probabilities of one head (a named output of a model), if it has a calibrator.
 
     Args:
         calibration: From `fit_heads` or `load_calibration`, or None.
         name: The head.
-        y_pred: Its probabilities.
-        strict: Raise `KeyError` if the head has no calibrator. By default `y_pred` then comes
-            back as it is.
+        y_pred: Its probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
+        strict: Raise `KeyError` if the head has no calibrator.
+
+    Returns:
+        The calibrated probabilities in the shape given; with no calibrator, `y_pred` as it is.
+
+    Example:
+        >>> calibration = {"spam": jaxcal.Platt(2.0, 0.0)}
+        >>> print(f"{jaxcal.apply_head(calibration, 'spam', 0.75):.2f}")
+        0.90
+        >>> jaxcal.apply_head(calibration, "tone", 0.75)
+        0.75
     """
     if calibration and name in calibration:
         if not callable(calibration[name]):

@@ -43,7 +43,7 @@ class Method:
 
 
 _METHODS: dict[str, Method] = {}
-_RESERVED = {"auto"}
+_RESERVED = {"auto", "none"}  # The automatic choice, and its candidate that changes nothing.
 
 
 def add(method: Method) -> None:

@@ -6,7 +6,6 @@ from typing import Literal, Self, overload
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Caution, Status
@@ -41,9 +40,9 @@ class Temperature(Calibrator):
         0.75
     """
 
-    temperature: ArrayLike
-    smoothing: ArrayLike = 0.0
-    status: ArrayLike = 0
+    temperature: Scalar
+    smoothing: Scalar = 0.0
+    status: Scalar = 0
     eps: float = static(default=EPS)
 
     def to_entry(self) -> Entry:

@@ -5,11 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import ArrayLike
 
 from jaxcal._src.calibrators import entries
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.arguments import Scalar
 from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.samples import Samples
 
@@ -17,7 +17,7 @@ _MASK = -1e30
 _MATERIAL_SMOOTHING = 1e-3
 
 
-def tempered(predictions: Predictions, temperature: ArrayLike, smoothing: ArrayLike) -> jax.Array:
+def tempered(predictions: Predictions, temperature: Scalar, smoothing: Scalar) -> jax.Array:
     """`(..., k)` logits of (1 - s)·softmax(z / T) + s / k, normalised only where s > 0."""
     z = predictions.class_logits()
     temperature = jnp.asarray(temperature, z.dtype)
