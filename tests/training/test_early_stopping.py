@@ -1,8 +1,10 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 import pytest
+from scipy import special
 
 import jaxcal
 from tests import oracles
@@ -83,3 +85,90 @@ def test_numpy_parameters_may_change_in_place():
 def test_parameters_are_never_narrowed(first):
     with pytest.raises(TypeError, match="cannot keep it"):
         jaxcal.EarlyStopping.create(first).update(jnp.float32(0.7), decomposition=result(1.0))
+
+
+def test_an_equinox_model():
+    models = [eqx.nn.MLP(3, 2, 4, 1, key=jax.random.key(seed)) for seed in range(3)]
+    start = jaxcal.EarlyStopping.create(models[0])
+
+    def run(state):
+        for model, loss in zip(models, (3.0, 1.0, 2.0), strict=True):
+            state = state.update(model, decomposition=result(loss))
+        return state
+
+    for state in (run(start), eqx.filter_jit(run)(start)):
+        assert eqx.tree_equal(state.best_params, models[1])
+    other = eqx.tree_at(lambda model: model.activation, models[0], jnp.tanh)
+    with pytest.raises(jaxcal.InputError, match="other functions"):
+        start.update(other, decomposition=result(1.0))
+    with pytest.raises(TypeError, match=r"params\['model'\] is a object.*eqx.filter"):
+        jaxcal.EarlyStopping.create({"model": object()})
+
+
+def test_a_streamed_optimum_out_of_range_gets_a_warning():
+    parts = jax.jit(lambda stream: stream.compute())(
+        jaxcal.StreamingDecomposition.empty().update(Y, logits=100 * Z)
+    )
+    with pytest.warns(jaxcal.CalibrationWarning, match="may be dropped") as heard:
+        jaxcal.EarlyStopping.create(0.0).update(1.0, decomposition=parts)
+    assert heard[0].message.cause == jaxcal.Status.OUT_OF_RANGE
+
+
+def test_an_intercept_keeps_a_sharper_model_that_is_shifted():
+    y, s = oracles.binary(n=400, slope=1.0)
+    candidates = np.stack([s + 3 * NOISE[:, 0], s + 8])
+
+    def update(state, step):
+        return state.update(step, y, logits=jnp.asarray(candidates)[step]), None
+
+    start = jaxcal.EarlyStopping.create(0, intercept=True)
+    state = jax.lax.scan(update, start, jnp.arange(2))[0]
+    assert state.best_step == 1
+    assert oracles.decomposition(y, candidates[0])[1] < oracles.decomposition(y, s + 8)[1]
+    a, b = oracles.platt(y, s, l2=0)
+    np.testing.assert_allclose(state.calibrator(logits=s + 8), special.expit(a * s + b), atol=1e-3)
+
+    with pytest.warns(jaxcal.CalibrationWarning, match="SHIFT"):
+        jaxcal.EarlyStopping.create(0).update(0, y, logits=s + 8)
+    with pytest.raises(jaxcal.InputError, match="both"):
+        start.update(0, decomposition=result(1.0))
+    with pytest.raises(jaxcal.InputError, match="both"):
+        jaxcal.EarlyStopping.create(0).update(0, decomposition=result(1.0) | {"optimal_bias": s})
+
+
+def test_the_first_update_sets_the_length_of_the_bias():
+    parts = result(1.0) | {"optimal_bias": np.float32([1, 0, -1])}
+    state = jaxcal.EarlyStopping.create(0.0, intercept=True).update(1.0, decomposition=parts)
+    np.testing.assert_allclose(
+        state.calibrator(logits=Z[:, :3]), special.softmax(Z[:, :3] / 2 + [1, 0, -1], -1), atol=1e-6
+    )
+    start = jaxcal.EarlyStopping.create(0.0, intercept=True, classes=3)
+    scanned = jax.lax.fori_loop(0, 2, lambda _, s: s.update(1.0, decomposition=parts), start)
+    np.testing.assert_array_equal(scanned.calibrator.bias, state.calibrator.bias)
+    with pytest.raises(jaxcal.InputError, match="shape"):
+        state.update(1.0, decomposition=parts | {"optimal_bias": np.zeros(4)})
+
+
+@pytest.mark.slow
+def test_projected_logits_and_the_layout_of_the_calibrator():
+    logits = jaxcal.Projected(Z, np.eye(5, dtype=np.float32))
+    state = jaxcal.EarlyStopping.create(0.0).update(1.0, Y, logits=logits)
+    assert state.calibrator.temperature == pytest.approx(oracles.temperature(Y, Z), rel=1e-5)
+    with pytest.raises(jaxcal.InputError, match="Multiclass"):
+        state.calibrator(logits=Z[0])
+
+
+@pytest.mark.flax
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_run_resumes_from_flax_bytes(intercept):
+    from flax import serialization
+
+    def update(state, loss):
+        bias = {"optimal_bias": np.float32([loss, -loss])} if intercept else {}
+        return state.update({"w": jnp.full(2, loss)}, decomposition=result(loss) | bias)
+
+    start = jaxcal.EarlyStopping.create({"w": jnp.zeros(2)}, patience=2, intercept=intercept)
+    saved = update(update(start, 1.0), 2.0)
+    resumed = update(serialization.from_bytes(start, serialization.to_bytes(saved)), 3.0)
+    assert resumed.should_stop
+    jax.tree.map(np.testing.assert_array_equal, resumed, update(saved, 3.0))
