@@ -1,28 +1,28 @@
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from clu import metrics as clu_metrics
-from flax import nnx
+from scipy import special
 
 import jaxcal
-import jaxcal.nnx
-from jaxcal import Status, StreamingCalibrationError, StreamingDecomposition
+from jaxcal import Caution, InputError, Status, StreamingCalibrationError, StreamingDecomposition
 from tests import oracles
 
 Y, Z = oracles.multiclass()
 EMPTY = StreamingDecomposition.empty()
 
 
-def check(parts, expected):
+def check(parts, expected, loss=1e-5, temperature=5e-4):
     assert parts["status"] == Status.OK
-    assert parts["total_loss"] == pytest.approx(expected[0], abs=1e-4)
-    assert parts["refinement_loss"] == pytest.approx(expected[1], abs=1e-4)
-    assert parts["optimal_temperature"] == pytest.approx(expected[2], rel=5e-4)
+    assert parts["total_loss"] == pytest.approx(expected[0], abs=loss)
+    assert parts["refinement_loss"] == pytest.approx(expected[1], abs=loss)
+    assert parts["optimal_temperature"] == pytest.approx(expected[2], rel=temperature)
 
 
+@pytest.mark.slow
 def test_real_predictions_in_any_batching_and_order(real):
     rng = np.random.default_rng(0)
     for batches in (1, 7, 60):
@@ -45,14 +45,52 @@ def test_no_drift_after_a_billion_rows():
         assert total.compute()[key] == pytest.approx(float(value), rel=1e-5)
 
 
-def test_random_problems_across_the_range(strict):
+def ordinary(rng, k):
+    z = np.exp(rng.uniform(-1, 2)) * rng.normal(size=(400, k))
+    return (z + rng.gumbel(size=z.shape)).argmax(-1), z, np.ones(400)
+
+
+def nearly_flat(rng, k):
+    """Each row comes with every label, weighted by its chance: the signal is faint but there."""
+    z = np.repeat(10 ** rng.uniform(-3, -1) * rng.normal(size=(400 // k, k)), k, axis=0)
+    y = np.arange(400) % k
+    return y, z, np.exp(z[np.arange(400), y])
+
+
+def nearly_separable(rng, k):
+    """Wide margins, but for a few narrow ones, of which the first is a mistake."""
+    z = rng.choice([0, 0.3, 1]) * rng.normal(size=(400, k)) - 12 * (np.arange(k) > 0)
+    few = rng.integers(1, 4)
+    z[:few, :2] = 10 ** rng.uniform(-5, 0, (few, 1)) * np.array([1, 0])
+    return (np.arange(400) == 0).astype(int), z, np.ones(400)
+
+
+@pytest.mark.parametrize("k", [2, 5])
+@pytest.mark.parametrize("problem", [ordinary, nearly_flat, nearly_separable])
+def test_agrees_with_the_exact_fit_across_the_range(problem, k, strict):
     rng = np.random.default_rng(0)
-    for seed in range(40):
-        y, z = oracles.multiclass(seed, spread=np.exp(rng.uniform(-1, 2)))
-        z *= np.float32(np.exp(rng.uniform(-2.7, 2.7)) / oracles.temperature(y, z))
-        check(EMPTY.update(y, logits=z).compute(), oracles.decomposition(y, z))
+    for _ in range(100):
+        y, z, w = problem(rng, k)
+        z = np.float32(z * np.exp(rng.uniform(-2.7, 2.7)) / oracles.temperature(y, z, w))
+        first = rng.random(400) < 0.5
+        state = EMPTY.update(y, logits=z, sample_weight=w * first)
+        state = state.update(y, logits=z, sample_weight=w * ~first)
+        check(state.compute(), oracles.decomposition(y, z, w), temperature=2e-3)
 
 
+def test_a_flat_loss():
+    rng = np.random.default_rng(2)
+    z = 0.01 * rng.normal(size=(20_000, 4))
+    parts = EMPTY.update((z + rng.gumbel(size=z.shape)).argmax(-1), logits=z).compute()
+    assert parts["optimal_temperature"] == pytest.approx(12.6576, rel=2e-3)
+
+
+def test_one_narrow_mistake():
+    parts = EMPTY.update(np.ones(1000), logits=np.r_[[12] * 999, -1e-4]).compute()
+    assert parts["optimal_temperature"] == pytest.approx(0.621921, rel=2e-4)
+
+
+@pytest.mark.slow
 def test_masked_bfloat16_tokens_with_a_large_vocabulary():
     y, z = oracles.multiclass(n=96, k=32_003, spread=4)
     z, mask = z.astype(jnp.bfloat16), np.arange(96) % 8 < 6
@@ -73,7 +111,7 @@ def test_a_likely_token_above_a_flat_tail(scale):
     z[..., 0] = 11 * scale
     y, z = np.arange(48).reshape(6, 8) % 3 // 2, z.astype(jnp.bfloat16)
     expected = oracles.decomposition(y[0, :3], z[0, :3])
-    check(EMPTY.update(y, logits=z).compute(), expected)
+    check(EMPTY.update(y, logits=z).compute(), expected, loss=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -96,23 +134,26 @@ def test_an_optimum_out_of_reach_has_a_status(y, z, status, loss):
 def test_the_range_can_be_set():
     state = StreamingDecomposition.empty((100, 300)).update(Y, logits=Z * 100)
     check(state.compute(), oracles.decomposition(Y, Z * 100))
-    with pytest.raises(ValueError, match="same options"):
+    with pytest.raises(InputError, match="same options"):
         state.merge(EMPTY)
-    with pytest.raises(ValueError, match="temperature_range"):
+    with pytest.raises(InputError, match="temperature_range"):
         StreamingDecomposition.empty((2, 1))
 
 
 def test_empty_and_invalid_batches():
     state = EMPTY.update(Y[:0], logits=Z[:0]).update(Y, logits=Z * np.nan, sample_weight=Y < 0)
-    with pytest.raises(ValueError, match="empty"):
+    with pytest.raises(InputError, match="empty"):
         state.compute()
+    assert np.isnan(state.compute(allow_nan=True)["refinement_loss"])
     check(state.update(Y, logits=Z).compute(), oracles.decomposition(Y, Z))
-    with pytest.raises(ValueError, match="row 0"):
+    with pytest.raises(InputError, match="row 0"):
         state.update(Y, logits=Z * np.nan)
     spoiled = jax.vmap(lambda z: EMPTY.update(Y, logits=z))(np.stack([Z, Z * np.nan])).reduce()
     assert jax.jit(StreamingDecomposition.compute)(spoiled)["status"] == Status.INVALID_INPUT
-    with pytest.raises(ValueError, match="invalid"):
+    with pytest.raises(InputError, match="invalid"):
         spoiled.compute()
+    with pytest.warns(jaxcal.CalibrationWarning, match="INVALID_INPUT"):
+        assert np.isnan(spoiled.compute(allow_nan=True)["refinement_loss"])
 
 
 def test_logits_that_look_like_probabilities():
@@ -122,40 +163,121 @@ def test_logits_that_look_like_probabilities():
     assert state.reliability_curve().counts.tolist() == [0, 1, 0, 0, 0, 1, 0, 1, 0, 1]
 
 
-def test_nnx_multimetric():
-    metrics = nnx.MultiMetric(
-        loss=nnx.metrics.Average("loss"),
-        parts=jaxcal.nnx.Decomposition(),
-        error=jaxcal.nnx.CalibrationError(),
-    )
-    step = functools.partial(nnx.jit, donate_argnums=0)(
-        lambda metrics, y, z: metrics.update(loss=z[:, 0], logits=z, labels=y, mask=y >= 0)
-    )
-    step(metrics, Y[:200], -Z[:200])
-    metrics.reset()
-    step(metrics, Y[:200], Z[:200])
-    step(metrics, Y[200:], Z[200:])
-    check(metrics.compute()["parts"], oracles.decomposition(Y, Z))
-    assert metrics.compute()["error"] == pytest.approx(float(jaxcal.calibration_error(Y, logits=Z)))
+def test_many_lengths_share_a_program(caplog):
+    state = EMPTY.update(Y, logits=Z, sample_weight=0)
+    with jax.log_compiles():
+        for start, end in itertools.pairwise([0, 1, 10, 50, 133, 240, 400]):
+            state = state.update(Y[start:end], logits=Z[start:end])
+    assert "Compiling" not in caplog.text
+    check(state.compute(), oracles.decomposition(Y, Z))
 
 
-def test_clu_collection():
-    collection = clu_metrics.Collection.create(
-        accuracy=clu_metrics.Accuracy, parts=StreamingDecomposition
-    )
-    batches = jax.jit(
-        jax.vmap(lambda y, z: collection.single_from_model_output(labels=y, logits=z, mask=y >= 0))
-    )(Y.reshape(2, 200), Z.reshape(2, 200, 5))
-    check(
-        collection.empty().merge(batches.reduce()).compute()["parts"], oracles.decomposition(Y, Z)
-    )
+def test_wrappers():
+    maps = jaxcal.Multiclass(Z.reshape(4, 10, 10, 5).transpose(0, 3, 1, 2), axis=1)
+    check(EMPTY.update(Y.reshape(4, 10, 10), logits=maps).compute(), oracles.decomposition(Y, Z))
+    y, s = oracles.binary()
+    tags = {"y_true": y.reshape(80, 5), "logits": jaxcal.Binary(s.reshape(80, 5))}
+    check(EMPTY.update(**tags).compute(), oracles.decomposition(y, s))
+    error = StreamingCalibrationError.empty().update(**tags).compute()
+    assert error == pytest.approx(oracles.calibration_error(y, special.expit(s)), abs=1e-6)
 
 
-@pytest.mark.parametrize("keyword", ["mask", "sample_weight", "sample_weights"])
-def test_adapters_honour_every_spelling_of_weights(keyword):
-    w = np.arange(400) % 3
-    outputs, expected = {"labels": Y, "logits": Z, keyword: w}, oracles.decomposition(Y, Z, w)
-    metric = jaxcal.nnx.Decomposition()
-    metric.update(**outputs)
-    check(metric.compute(), expected)
-    check(StreamingDecomposition.from_model_output(**outputs).compute(), expected)
+def test_sampling_weights_keep_their_shares_across_batches():
+    w, state, errors = np.repeat([0.013, 5], 200), EMPTY, StreamingCalibrationError.empty()
+    for part in np.split(np.arange(400), 2):
+        batch = {"logits": Z[part], "sample_weight": jaxcal.SamplingWeights(w[part])}
+        state, errors = state.update(Y[part], **batch), errors.update(Y[part], **batch)
+    check(state.compute(), oracles.decomposition(Y, Z, w))
+    with pytest.warns(jaxcal.CalibrationWarning, match=Caution.WEIGHTS_AS_COUNTS.name):
+        errors.compute("l2", debiased=True)
+
+
+@pytest.mark.slow
+def test_the_floor_is_named_only_where_it_matters():
+    p = np.tile([1 - 1e-6, 1e-6, 0, 0, 0, 0], (10, 1))
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"logits=np.log\(p\)"):
+        EMPTY.update([0] * 7 + [1] * 3, p)
+    p = np.tile([0.9, 0.1, 0, 0, 0, 0], (10, 1))
+    assert EMPTY.update([0] * 7 + [1] * 3, p).compute()["status"] == Status.OK
+
+
+def head(rows=300, d=8, k=20):
+    rng = np.random.default_rng(0)
+    hidden, unembedding, bias = (np.float32(rng.normal(size=s)) for s in ((rows, d), (d, k), k))
+    z = 9 * np.tanh((np.float64(hidden) @ unembedding + bias) / 9)
+    return (z / 2 + rng.gumbel(size=z.shape)).argmax(-1), hidden, unembedding, bias, z
+
+
+def test_projected_logits_with_a_mask():
+    y, hidden, unembedding, bias, z = head(301)
+    keep = np.arange(301) % 5 > 0
+    hidden[~keep] = np.nan
+    logits = jaxcal.Projected(jnp.asarray(hidden).reshape(7, 43, 8), unembedding, bias, 9.0)
+    batch = {"y_true": y.reshape(7, 43), "logits": logits, "sample_weight": keep.reshape(7, 43)}
+    check(EMPTY.update(**batch).compute(), oracles.decomposition(y[keep], z[keep]))
+    top = (z.argmax(-1) == y)[keep], special.softmax(z, -1).max(-1)[keep]
+    error = StreamingCalibrationError.empty().update(**batch).compute()
+    assert error == pytest.approx(oracles.calibration_error(*top), abs=1e-6)
+    with pytest.raises(InputError, match=r"NaN or \+inf in row \(0, 0\)"):
+        EMPTY.update(**batch | {"sample_weight": np.ones((7, 43), bool)})
+
+
+@pytest.mark.slow
+def test_projected_logits_are_computed_once_and_never_held():
+    y, hidden, unembedding = (
+        jax.ShapeDtypeStruct(shape, dtype)
+        for shape, dtype in [
+            ((32_768,), "int32"),
+            ((32_768, 64), "float32"),
+            ((64, 32_000), "float32"),
+        ]
+    )
+    update = jax.jit(StreamingDecomposition.update)
+    lowered = update.lower(EMPTY, y, logits=jaxcal.Projected(hidden, unembedding))
+    assert lowered.as_text().count("dot_general") == 1
+    assert lowered.compile().memory_analysis().temp_size_in_bytes < 0.1 * 4 * 32_768 * 32_000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("differentiate", [jax.jacfwd, jax.jacrev])
+def test_derivatives_are_those_of_finite_differences(differentiate):
+    rng = np.random.default_rng(1)
+    dz, dw = np.float32(rng.normal(size=Z.shape) + Z), np.float32(rng.normal(size=400))
+    z, keep = np.where((Y[:, None] != 4) & (np.arange(5) == 4), -np.inf, Z), np.arange(400) > 9
+
+    def streamed(step):
+        batch = {
+            "logits": jnp.where(keep[:, None], z + step * dz, jnp.nan),
+            "sample_weight": jnp.where(keep, 1 + step * dw, 0),
+        }
+        parts = EMPTY.update(Y, **batch).compute()
+        error = StreamingCalibrationError.empty(1).update(Y, **batch).compute()
+        keys = "total_loss", "refinement_loss", "optimal_temperature"
+        return jnp.stack([*(parts[key] for key in keys), error])
+
+    def exact(step):
+        moved, w = z + step * np.float64(dz), keep * (1 + step * np.float64(dw))
+        gap = (moved.argmax(-1) == Y) - special.softmax(moved, -1).max(-1)
+        return np.array([*oracles.decomposition(Y, moved, w), abs(gap @ w / w.sum())])
+
+    expected = (exact(1e-6) - exact(-1e-6)) / 2e-6
+    with jax.numpy_dtype_promotion("strict"):
+        np.testing.assert_allclose(jax.jit(differentiate(streamed))(0.0), expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_gradients_reach_the_unembedding_with_any_status():
+    y, hidden, unembedding, _, _ = head()
+
+    @jax.jit
+    @jax.value_and_grad
+    def refinement(unembedding, y):
+        stream = EMPTY.update(y, logits=jaxcal.Projected(hidden, unembedding))
+        return stream.compute()["refinement_loss"]
+
+    z = np.float64(hidden) @ unembedding
+    for scale, beta in [(1, 1 / oracles.temperature(y, z)), (100, 1 / 16), (-1, 0)]:
+        residuals = special.softmax(beta * scale * z, -1) - np.eye(20)[y]
+        found = refinement(scale * unembedding, y)[1]
+        np.testing.assert_allclose(found, beta * hidden.T @ residuals / len(y), atol=1e-5)
+    assert not refinement(unembedding, z.argmax(-1))[1].any()

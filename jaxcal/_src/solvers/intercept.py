@@ -302,8 +302,8 @@ def _solve_levels(here: Expansion, target: jax.Array, tolerance: float) -> jax.A
         )
 
     scaled = ratio(target, size)
-    first = varying_like((jnp.zeros_like(scaled), scaled, scaled / diagonal, jnp.int32(0)), size)
-    return size * lax.while_loop(unfinished, iterate, first)[0]
+    first: tuple[jax.Array, ...] = jnp.zeros_like(scaled), scaled, scaled / diagonal, jnp.int32(0)
+    return size * lax.while_loop(unfinished, iterate, varying_like(first, size))[0]
 
 
 def _either(condition: jax.Array, first: Any, second: Any) -> Any:

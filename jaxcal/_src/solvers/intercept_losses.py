@@ -132,7 +132,9 @@ class ManyClasses(NamedTuple):
         """The bias of each class, with a sum of 0."""
         return level - jnp.mean(level)
 
-    pull = bias
+    def pull(self, level: jax.Array) -> jax.Array:
+        """The gradient of ‖bias‖² / 2."""
+        return self.bias(level)
 
     def expand(self, point: Point, reduce: Reducer) -> Expansion:
         """Four passes, which leave the residuals q - y for the Hessian's products."""

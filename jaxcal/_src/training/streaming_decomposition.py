@@ -1,5 +1,6 @@
 """The loss decomposition in one pass over a stream of batches."""
 
+import functools
 import math
 from typing import Any, Self
 
@@ -7,41 +8,39 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from numpy.polynomial import polynomial
 
-from jaxcal._src.base.numerics import bisect
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
-from jaxcal._src.base.status import Status, warn_of
-from jaxcal._src.inputs.predictions import EPS, check_eps
-from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.base.status import Caution, Status, warn_of
+from jaxcal._src.inputs import arguments
+from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, check_eps, widen
+from jaxcal._src.inputs.samples import RowSummary, Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
-from jaxcal._src.passes import calls, softmax
+from jaxcal._src.passes import calls, softmax, tiles
+from jaxcal._src.passes.floor import floor_matters
+from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
 from jaxcal._src.passes.survey import Survey, survey
-from jaxcal._src.solvers.temperature import Optimum, limiting_optimum
-from jaxcal._src.training.accumulator import Accumulator, zero_sums
+from jaxcal._src.solvers.interpolation import interpolate_optimum
+from jaxcal._src.solvers.temperature import limiting_optimum
+from jaxcal._src.training.accumulator import HEADER, Accumulator, zero_sums
 
-_GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by.
+_GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by. It fixes stored shapes.
 _SURVEY_SIZE = len(Survey._fields)
-_BISECTIONS = 28
-
-# Maps a function and its first three derivatives at 0, then at 1, to the coefficients of the
-# polynomial of degree 7 that matches them, highest first.
-_HERMITE = np.linalg.inv(
-    [
-        polynomial.polyval(t, polynomial.polyder(np.eye(8), order))
-        for t in (0, 1)
-        for order in range(4)
-    ]
-)[::-1]
-# 630·t⁴(1 - t)⁴, which adds 1 to the integral over [0, 1] and nothing at its ends.
-_BUMP = 630 * np.poly([0] * 4 + [1] * 4)
 
 
 class StreamingDecomposition(Accumulator):
     """`loss_decomposition` over batches, in a state of fixed size.
 
     It sums the loss and four derivatives on a grid of temperatures, and interpolates the optimum
-    at the end. Averaging each batch's own refinement loss would be far too optimistic.
+    at the end. Averaging each batch's own refinement loss would be far too optimistic. It fits no
+    intercept, since no grid could cover a bias for each class.
+
+    Attributes:
+        temperature_range: Where it looks for the optimum.
+        eps: The floor of a probability before its logarithm.
+
+    References:
+        Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
 
     Example:
         >>> stream = jaxcal.StreamingDecomposition.empty()
@@ -63,24 +62,43 @@ class StreamingDecomposition(Accumulator):
             temperature_range: Where to look for the optimum. An update makes one pass for each
                 factor of 1.37 in the range, so a narrow one is faster.
             eps: The floor of a probability before its logarithm.
+
+        Returns:
+            A state to `update`.
         """
         low, high = map(float, temperature_range)
         if not 1e-12 <= low < high <= 1e12:
-            raise ValueError(f"temperature_range must rise within [1e-12, 1e12], got {low, high}.")
+            complaint = f"must rise within [1e-12, 1e12], got {low, high}."
+            raise arguments.bad_option("temperature_range", complaint)
         sums, errors = zero_sums(_SURVEY_SIZE + 5 * len(_grid((low, high))))
         return cls(sums, errors, (low, high), check_eps(eps))
 
-    def compute(self) -> Decomposition:
-        """The dict of `loss_decomposition`. An optimum outside the range is `OUT_OF_RANGE`."""
-        parts = self._conclude(_decompose)
-        if (status := calls.fetch(parts["status"])) is not None:
+    def compute(self, *, allow_nan: bool = False) -> Decomposition:
+        """The decomposition of all rows so far.
+
+        Args:
+            allow_nan: Give NaN for an empty or invalid stream, as under `jit`, and not an error.
+
+        Returns:
+            The dict of `loss_decomposition`. If the optimum is outside `temperature_range`, it
+            describes the nearer end, and has the status `OUT_OF_RANGE`.
+        """
+        parts = self._conclude(_decompose, allow_nan)
+        status = calls.fetch(parts["status"])
+        if status is not None and status != Status.INVALID_INPUT:
             warn_of(status)
         return parts
 
     def _summarize(self, samples: Samples) -> jax.Array:
-        rows, found = softmax.read(samples, samples.weights)
-        betas = jnp.asarray(_grid(self.temperature_range), rows.top.dtype)
-        return jnp.append(jnp.stack(survey(rows, found)), softmax.cumulants(rows, betas))
+        return _sums(self.temperature_range, *softmax.read(samples, samples.weights))
+
+    def _cautions(self, samples: Samples, sums: jax.Array) -> dict[Caution, Any]:
+        if samples.raw.is_logits:
+            return {}
+        totals, table = _unpack((self.sums + sums)[HEADER:])
+        betas = jnp.asarray(_grid(self.temperature_range), samples.raw.dtype)
+        beta = betas[jnp.argmin(table[:, 0] + betas * totals.margin)]  # The best so far.
+        return {Caution.FLOOR: floor_matters(samples, beta)}
 
 
 def _grid(temperature_range: tuple[float, float]) -> np.ndarray:
@@ -88,37 +106,61 @@ def _grid(temperature_range: tuple[float, float]) -> np.ndarray:
     return np.geomspace(1 / high, 1 / low, math.ceil(math.log(high / low, _GRID_RATIO)) + 1)
 
 
+def _unpack(sums: jax.Array) -> tuple[Survey, jax.Array]:
+    return Survey(*sums[:_SURVEY_SIZE]), sums[_SURVEY_SIZE:].reshape(-1, 5)
+
+
 def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array) -> Decomposition:
-    means, table = (
-        Survey(*sums[:_SURVEY_SIZE] / weight),
-        sums[_SURVEY_SIZE:].reshape(-1, 5) / weight,
-    )
-    grid = _grid(state.temperature_range)
-    betas, growth = jnp.asarray(grid, sums.dtype), float(grid[1] / grid[0] - 1)
-    losses, slopes = table[:, 0] + betas * means.margin, table[:, 1] + betas * means.margin
-
-    # Across a cell β = left·(1 + growth·t). The slope in t matches three derivatives at each
-    # end, and its integral the change in loss.
-    cell = jnp.clip(jnp.sum(slopes < 0) - 1, 0, len(grid) - 2)
-    derivatives = lax.dynamic_slice_in_dim(table[:, 1:].at[:, 0].set(slopes), cell, 2)
-    scale = np.array([[growth], [growth / (1 + growth)]]) ** np.arange(1, 5)
-    ends = (derivatives * jnp.asarray(scale, sums.dtype)).reshape(1, 8)
-    slope = jnp.append(0, jnp.sum(jnp.asarray(_HERMITE, sums.dtype) * ends, axis=1))
-    missed = losses[cell + 1] - losses[cell] - jnp.sum(jnp.polyint(slope))
-    slope += missed * jnp.asarray(_BUMP, sums.dtype)
-
-    t = bisect(lambda t: jnp.polyval(slope, t), _BISECTIONS, weight)
-    loss = losses[cell] + jnp.polyval(jnp.polyint(slope), t)
-    slack = 1e-4 * table[:, 2]  # An optimum this near an end is on it.
-    outside = (slopes[0] > slack[0]) | (slopes[-1] < -slack[-1])
-    status = jnp.where(outside, Status.OUT_OF_RANGE, Status.OK).astype(jnp.int32)
-    found = Optimum(
-        betas[cell] * (1 + growth * t), means.loss, jnp.clip(loss, 0, means.loss), status
-    )
-
+    means, table = _unpack(ratio(sums, weight))
+    found = interpolate_optimum(_grid(state.temperature_range), table, means.margin, means.loss)
     # Without mistakes, a row's loss is within k·exp(-β·gap) < k / (β·gap) of its infimum.
-    limit = limiting_optimum(means, 1e6 * means.closeness)
-    either: Any = jax.tree.map(
-        lambda x, y: jnp.where(limit.status == Status.OK, x, y), found, limit
+    constant = lax.stop_gradient(means)
+    limit = limiting_optimum(means._replace(margin=constant.margin), 1e6 * constant.closeness)
+    return from_optimum(
+        jax.tree.map(lambda x, y: jnp.where(limit.status == Status.OK, x, y), found, limit)
     )
-    return from_optimum(either)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _sums(temperature_range: tuple[float, float], rows: Rows, found: RowSummary) -> jax.Array:
+    betas = jnp.asarray(_grid(temperature_range), rows.top.dtype)
+    return jnp.append(jnp.stack(survey(rows, found)), softmax.cumulants(rows, betas))
+
+
+def _sums_jvp(temperature_range: tuple[float, float], primals: Any, tangents: Any) -> Any:
+    plain = functools.partial(_plain_sums, _grid(temperature_range))
+    return _sums(temperature_range, *primals), tiles.tangent_of(plain, primals, tangents)
+
+
+_sums.defjvp(_sums_jvp, symbolic_zeros=True)
+
+
+def _plain_sums(grid: np.ndarray, rows: Rows, found: RowSummary) -> jax.Array:
+    """`_sums` in code that can be differentiated, with 0 for those that only decide a status."""
+    weights = rows.weights
+
+    def below_top() -> jax.Array:
+        return jnp.where(weights[..., None] > 0, widen(rows.logits) - rows.top[..., None], 0)
+
+    @jax.checkpoint  # Or the backward pass would keep the logits once for each temperature.
+    def cumulants(beta: jax.Array) -> jax.Array:
+        u = jnp.maximum(beta * below_top(), LOWEST_EXPONENT)
+        q = jax.nn.softmax(u)
+        mean = jnp.sum(q * u, axis=-1)
+        second, third, fourth = (jnp.sum(q * (u - mean[..., None]) ** n, -1) for n in (2, 3, 4))
+        per_row = [jax.nn.logsumexp(u, axis=-1), mean, second, third, fourth - 3 * second**2]
+        return softmax.weighted_sums(per_row, weights)
+
+    unmasked = jnp.sum(below_top() > -MASK_DEPTH, axis=-1, dtype=weights.dtype)
+    zero = jnp.zeros_like(weights)
+    each = Survey(
+        softmax.losses_of(found),
+        found.margin,
+        zero,
+        jnp.log(unmasked),
+        zero,
+        jnp.log(found.ties),
+        zero,
+    )
+    table = lax.map(cumulants, jnp.asarray(grid, weights.dtype))
+    return jnp.append(softmax.weighted_sums(list(each), weights), table)
