@@ -1,60 +1,33 @@
 """What the command prints: tables on stdout, and single lines on stderr."""
 
 import contextlib
-import re
 import sys
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
-
-import jaxcal
 
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 5.0
 
-# The library's advice names Python arguments. This is the same advice for the command line.
-_REWORDINGS = {
-    r"\by_true\b": "the label array",
-    r"\by_pred\b": "the --probs array",
-    r"^logits\b": "the --logits array",
-    r"as logits=\.": "with --logits.",
-    r"Pass logits\b": "Pass --logits",
-    r"(must be from 0 to \d+\.) To skip.*": r"\1 Renumber them, or remove such rows.",
-    r"To skip such rows, give them sample_weight 0\.": "Remove such rows from both files.",
-    r"Labels come first: are the arguments swapped\?": "Are the files swapped?",
-    r"Use jaxcal\.top_label": "Add --top-label",
-    r"Use fit_vector_scaling": "Use --method vector",
-    r"^fit_(platt|isotonic)": r"--method \1",
-    r", or use smoothing=True": "",
-    r" Raise max_iter\.": "",
-    r"temperature_range": "the range of a streamed report",
-    r"Widen the range": "Raise --max-memory to read the file whole",
-}
+
+def printable(text: str) -> str:
+    """Escapes what a terminal would obey or could not encode, such as a lone surrogate."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def show(text: str, end: str = "\n") -> None:
+    """Prints a result on stdout, whatever its encoding."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    text = "\n".join(map(printable, text.split("\n")))
+    print(text.encode(encoding, "backslashreplace").decode(encoding), end=end, flush=True)
 
 
 def say(message: str) -> None:
-    """Prints one line on stderr."""
-    print("jaxcal:", *message.splitlines(), file=sys.stderr, flush=True)
-
-
-def reworded(message: object) -> str:
-    """A message of the library, in the command's terms."""
-    text = str(message)
-    for pattern, replacement in _REWORDINGS.items():
-        text = re.sub(pattern, replacement, text)
-    return text
-
-
-@contextlib.contextmanager
-def warnings_about(subject: str) -> Iterator[None]:
-    """Prints each distinct warning of a block that succeeds, as one line naming `subject`."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", jaxcal.CalibrationWarning)
-        yield
-    for message in dict.fromkeys(str(warning.message) for warning in caught):
-        say(f"warning: {subject}: {reworded(message)}")
+    """Prints one line on stderr, if anyone is listening."""
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print("jaxcal:", *map(printable, message.splitlines()), file=sys.stderr, flush=True)
 
 
 def progress(steps: Sequence[T], subject: str) -> Iterator[T]:
@@ -67,9 +40,16 @@ def progress(steps: Sequence[T], subject: str) -> Iterator[T]:
         yield step
 
 
+def number(value: float | None, digits: int = 6, sign: str = "") -> str:
+    """A figure of a table, or a dash if there is none."""
+    if value is None:
+        return "-"
+    return f"{value:{sign}.{digits}f}" if abs(value) < 1e6 else f"{value:{sign}.3e}"
+
+
 def table(rows: Sequence[Sequence[str]]) -> str:
     """Aligns the first column left and the others right. A short row's last cell runs on."""
-    columns = len(rows[0])
+    columns, rows = len(rows[0]), [[printable(cell) for cell in row] for row in rows]
     aligned = [row if len(row) == columns else row[:-1] for row in rows]
     widths = [max(len(row[i]) for row in aligned if i < len(row)) for i in range(columns)]
     return "\n".join(

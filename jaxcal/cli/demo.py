@@ -41,7 +41,7 @@ def run(*, seeds: int, epochs: int, plot: str) -> None:
     history = train(seeds, epochs)
     chosen = choose_epochs(history)
     labels, logits, scaled, scores = _test(*digits, _draws(seeds, epochs).test, history, chosen)
-    print(summarize(chosen, jax.device_get(scores)), flush=True)
+    console.show(summarize(chosen, jax.device_get(scores)))
 
     losses = ("total_loss", "refinement_loss", "calibration_loss")
     means = {name: np.asarray(history[name]).mean(axis=0) for name in losses}

@@ -1,7 +1,6 @@
-"""The numbers of a report on one file, from all its rows at once or from a stream."""
+"""The numbers of a report on one model, in two passes over its rows."""
 
-import functools
-import warnings
+import dataclasses
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,135 +8,189 @@ import jax
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import console
-from jaxcal.cli.pairs import Chunk, Pair
+from jaxcal import Caution, Status
+from jaxcal.cli import console, fitters, messages
+from jaxcal.cli.dataset import Dataset
+from jaxcal.cli.fitters import Decomposition
+from jaxcal.cli.means import Sums
+from jaxcal.cli.predictions import Model, Rows
+from jaxcal.cli.sources import MB
 
-FOLDS = 5
-TEMPERATURE_RANGE = (1e-3, 1e3)
+LARGE = 1_000_000  # Rows from which each long step is announced.
 
-_EPS = np.finfo(np.float64).eps
+_BYTES_A_ROW = 500  # What the summary and the picture work with, as they sort.
+_LEAST_SAMPLE = 100_000
+
+Summary = dict[str, Any]
+
+
+class Plan(NamedTuple):
+    """What all the models of a report share.
+
+    Attributes:
+        data: The rows.
+        intercept: Whether the temperature has one.
+        blocks: The block of each row, for the intervals.
+        folds: The fold of each row, if models are compared and any is streamed.
+    """
+
+    data: Dataset
+    intercept: bool
+    blocks: np.ndarray
+    folds: np.ndarray | None
 
 
 class Measures(NamedTuple):
-    """What one file gave.
+    """What one model gave.
 
     Attributes:
-        values: The decomposition and the other metrics, by name.
-        status: How the fit on all rows ended.
-        curve: The reliability curve, before calibration.
-        held_out_losses: Each row's loss at the temperature fitted without its fold.
-        fold_status: The most serious status of those fits.
+        parts: Its loss decomposition.
+        calibration_error: Over 15 bins.
+        blocks: Its scores in each block.
+        subgroups: Its scores in each subgroup, if there are any.
+        summary: Of `jaxcal.calibration_summary`, or None if the labels allow none.
+        subgroup_summary: The same, with an entry for each subgroup.
+        summary_rows: How many rows those two are of.
+        is_shifted: Whether an intercept would remove much of the refinement loss.
+        score: What the library chooses among models by, if there are several.
     """
 
-    values: dict[str, float]
-    status: jaxcal.Status
-    curve: jaxcal.ReliabilityCurve
-    held_out_losses: np.ndarray | None = None
-    fold_status: jaxcal.Status = jaxcal.Status.OK
+    parts: Decomposition
+    calibration_error: float
+    blocks: Sums
+    subgroups: Sums | None
+    summary: Summary | None
+    subgroup_summary: Summary | None
+    summary_rows: int
+    is_shifted: bool
+    score: jaxcal.CheckpointScore | None
 
 
-def measure(pair: Pair, folds: np.ndarray | None = None) -> Measures:
-    """Measures a file, and cross-fits its temperature if each row is given a fold."""
-    source = _Stream(pair, folds) if pair.is_streamed else _Whole(pair, folds)
-    errors, brier, correct = jaxcal.StreamingCalibrationError.empty(), 0.0, 0.0
-    with console.warnings_about(pair.name):
-        for number, (fold, chunk) in enumerate(source.chunks()):
-            with pair.blaming(chunk):
+def measure(plan: Plan, model: Model) -> Measures:
+    """Measures a model, and prints the warnings about it."""
+    data = plan.data
+    fitter: fitters.Streamed | fitters.Whole
+    if data.is_streamed(model):
+        fitter = fitters.Streamed(data, model, plan.folds)
+    else:
+        fitter = fitters.Whole(data, model, len(data.models) > 1, plan.intercept)
+    errors, sampler = jaxcal.StreamingCalibrationError.empty(), Sampler(data)
+    whole = fitter.rows if isinstance(fitter, fitters.Whole) and sampler.takes_all else None
+    blocks = Sums(plan.blocks)
+    subgroups = None if data.subgroups is None else Sums(data.subgroups.codes)
+    # A stream weighs its rows but never counts them.
+    quiet = (Caution.WEIGHTS_AS_COUNTS,) if data.flags.sampling_weights else ()
+    with messages.warnings_about(model.name, but=quiet) as causes:
+        _announce(data, f"checking {model.name}")
+        for number, chunk in enumerate(fitter.chunks()):
+            with data.blaming(model, chunk):
                 errors = errors.update(**chunk.arguments)
             if number == 0:
-                pair.warn_if_probabilities(chunk)
-            source.add(fold, chunk)
-            brier += float(jaxcal.brier_score(**chunk.arguments)) * int(chunk.live.sum())
-            hits = np.asarray(jaxcal.top_label(**chunk.arguments)[0])
-            correct += int(np.count_nonzero(hits[chunk.live]))
-        parts = source.decompose()
-    status = jaxcal.Status(int(parts.pop("status")))
-    values = {name: float(value) for name, value in parts.items()} | {
-        "calibration_error": float(errors.compute()),
-        "brier_score": brier / pair.rows,
-        "accuracy": correct / pair.rows,
-    }
-    measures = Measures(values, status, errors.reliability_curve())
-    if folds is None:
-        return measures
-
-    with warnings.catch_warnings(action="ignore", category=jaxcal.CalibrationWarning):
-        fits = [source.decompose(without=fold) for fold in range(FOLDS)]
-    temperatures = np.array([fit["optimal_temperature"] for fit in fits])
-    losses = np.empty(pair.rows, temperatures.dtype)
-    for _, chunk in source.chunks():
-        scaled = _scaled_logits(chunk, temperatures[folds[chunk.numbers]])
-        losses[chunk.numbers] = _row_losses(_native(chunk.labels), scaled)
-    worst = jaxcal.Status(max(int(fit["status"]) for fit in fits))
-    return measures._replace(held_out_losses=losses, fold_status=worst)
+                model.warn_if_probabilities(chunk.values)
+            fitter.add(chunk)
+        with data.blaming(model):
+            parts = jax.device_get(fitter.decompose())
+        _announce(data, f"scoring {model.name}")
+        for chunk in fitter.chunks():
+            fitter.revisit(chunk)
+            with messages.collecting():  # The first pass has warned.
+                scores = _scores(chunk, parts, data.flags.predicted is not None)
+            for sums in filter(None, (blocks, subgroups)):
+                sums.add(chunk, scores)
+            if whole is None:
+                sampler.add(chunk)
+        error, score = float(errors.compute()), fitter.score()
+    del fitter
+    _announce(data, f"summarising {model.name}")
+    sample = sampler.rows() if whole is None else whole
+    summaries = _summaries(data, model, sample, causes)
+    return Measures(
+        parts, error, blocks, subgroups, *summaries, len(sample), Caution.SHIFT in causes, score
+    )
 
 
-def calibrated_curve(pair: Pair, temperature: float) -> jaxcal.ReliabilityCurve:
-    """The reliability curve of a valid file after temperature scaling."""
-    errors, calibrator = jaxcal.StreamingCalibrationError.empty(), jaxcal.Temperature(temperature)
-    for _, chunk in pair.chunks() if pair.is_streamed else [(0, pair.whole())]:
-        calibrated = calibrator(**{chunk.keyword: chunk.values})
-        errors = errors.update(chunk.labels, calibrated, sample_weight=chunk.live)
-    return errors.reliability_curve()
+class Sampler:
+    """Keeps, from chunks, as many random rows as can be sorted within --max-memory.
+
+    More than two classes are reduced to the top label. Every sampler of a report keeps the same
+    rows.
+    """
+
+    def __init__(self, data: Dataset) -> None:
+        self._share = max(data.flags.max_memory * MB / _BYTES_A_ROW, _LEAST_SAMPLE) / data.rows
+        self._is_wide, self._random = data.classes > 2, np.random.default_rng(1)
+        self._parts: list[Rows] = []
+
+    @property
+    def takes_all(self) -> bool:
+        return self._share >= 1
+
+    def add(self, chunk: Rows) -> None:
+        if self._is_wide:
+            chunk = chunk.as_binary()
+            # A confidence that rounded to 1 would be taken as far surer than it was.
+            surest = np.nextafter(chunk.values.dtype.type(1), 0)
+            chunk = dataclasses.replace(chunk, values=np.minimum(chunk.values, surest))
+        self._parts.append(chunk[self._random.random(len(chunk)) < self._share])
+
+    def rows(self) -> Rows:
+        return Rows.joined(self._parts)
 
 
-class _Whole:
-    """A file that fits in memory, where a fold is left out by its weights."""
-
-    def __init__(self, pair: Pair, folds: Any) -> None:
-        self._chunk, self._folds = pair.whole(), folds
-
-    def chunks(self) -> Iterable[tuple[int, Chunk]]:
-        return [(0, self._chunk)]
-
-    def add(self, fold: int, chunk: Chunk) -> None:
-        pass
-
-    def decompose(self, without: int | None = None) -> dict[str, jax.Array]:
-        live = self._chunk.live if without is None else self._folds != without
-        return jaxcal.loss_decomposition(**self._chunk._replace(live=live).arguments)
+def sample_of(data: Dataset, chunks: Iterable[Rows]) -> Rows:
+    """What a `Sampler` keeps."""
+    sampler = Sampler(data)
+    for chunk in chunks:
+        sampler.add(chunk)
+    return sampler.rows()
 
 
-class _Stream:
-    """A file that does not, where each fold has a stream of its own."""
-
-    def __init__(self, pair: Pair, folds: Any) -> None:
-        self._pair, self._folds = pair, folds
-        self._streams = [jaxcal.StreamingDecomposition.empty(TEMPERATURE_RANGE)] * FOLDS
-
-    def chunks(self) -> Iterable[tuple[int, Chunk]]:
-        return self._pair.chunks(self._folds)
-
-    def add(self, fold: int, chunk: Chunk) -> None:
-        self._streams[fold] = self._streams[fold].update(**chunk.arguments)
-
-    def decompose(self, without: int | None = None) -> dict[str, jax.Array]:
-        kept = [stream for fold, stream in enumerate(self._streams) if fold != without]
-        return functools.reduce(jaxcal.StreamingDecomposition.merge, kept).compute()
+def with_intercept(data: Dataset, model: Model) -> Decomposition:
+    """The decomposition of a valid model that fits in memory, had it been given --intercept."""
+    with messages.collecting():
+        arguments = data.arguments(data.whole(model))
+        return jax.device_get(jaxcal.loss_decomposition(**arguments, intercept=True))
 
 
-def _scaled_logits(chunk: Chunk, temperatures: np.ndarray) -> np.ndarray:
-    """The logits that the library sees in a chunk, with each row over its own temperature."""
-    z = chunk.values.astype(np.float64)
-    if chunk.keyword == "y_pred":
-        p = z.clip(0, 1) if z.ndim == 1 else z
-        z = np.log(np.maximum(p, _EPS))
-        if z.ndim == 1:
-            z -= np.log(np.maximum(1 - p, _EPS))
-    elif chunk.values.dtype.kind == "f":
-        z[chunk.values == np.finfo(chunk.values.dtype).min] = -np.inf
-    if z.ndim == 2:
-        z -= z.max(axis=1, keepdims=True)
-        temperatures = temperatures[:, None]
-    with np.errstate(over="ignore"):
-        return (z / temperatures).astype(temperatures.dtype)
+def grouped(data: Dataset, rows: Rows) -> dict[str, Any]:
+    """The library's keywords for a summary or a test of these rows."""
+    groups = None if data.groups is None else data.groups[rows.index]
+    return data.arguments(rows) | {"groups": groups}
 
 
-def _native(labels: np.ndarray) -> np.ndarray:
-    return labels.astype(np.int32 if labels.ndim == 1 else np.float32)
+def _scores(chunk: Rows, parts: Decomposition, is_predicted: bool) -> list[np.ndarray]:
+    """Each row's scores, in the order of `means.SCORES`."""
+    total = jaxcal.row_losses(**chunk.arguments)
+    if parts["status"] in (Status.SEPARABLE, Status.NO_SIGNAL):  # No finite temperature is best.
+        refined = np.full(len(chunk), parts["refinement_loss"])
+    else:
+        refined = jaxcal.row_losses(
+            **fitters.calibrated(chunk, fitters.calibrator_of(parts)).arguments
+        )
+    brier = jaxcal.row_losses(**chunk.arguments, loss=jaxcal.brier_score)
+    right = chunk.labels if is_predicted else jaxcal.top_label(**chunk.arguments)[0]
+    return [np.asarray(score) for score in (total, refined, brier, right)]
 
 
-@jax.jit
-@jax.vmap
-def _row_losses(label: Any, logits: Any) -> jax.Array:
-    return jaxcal.log_loss(label[None], logits=logits[None])
+def _summaries(
+    data: Dataset, model: Model, rows: Rows, said: Iterable[messages.Cause]
+) -> tuple[Summary | None, Summary | None]:
+    arguments, by_subgroup = grouped(data, rows), None
+    try:
+        with messages.warnings_about(f"{model.name}: summary", but=[*said]):
+            summary = jaxcal.calibration_summary(**arguments)
+    except jaxcal.InputError as error:
+        console.say(f"warning: {model.name}: no calibration summary: {messages.reason(error)}")
+        return None, None
+    if data.subgroups is not None:
+        with messages.collecting():  # Each subgroup's status is in its row.
+            codes, count = data.subgroups.codes[rows.index], len(data.subgroups.values)
+            by_subgroup = jaxcal.by_group(
+                jaxcal.calibration_summary, codes, **arguments, count=count
+            )
+    return jax.device_get((summary, by_subgroup))
+
+
+def _announce(data: Dataset, step: str) -> None:
+    if data.rows >= LARGE:
+        console.say(step)

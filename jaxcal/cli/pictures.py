@@ -1,13 +1,17 @@
 """The command's pictures. Importing this module does not load matplotlib."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 import jaxcal
 from jaxcal._extras import needs
+from jaxcal.cli import console, fitters, measures, messages
+from jaxcal.cli.dataset import Dataset
+from jaxcal.cli.predictions import Model, Rows
 
 
 def prepare(path: str, extra: str) -> None:
@@ -27,20 +31,62 @@ def prepare(path: str, extra: str) -> None:
 
 
 def save_report(
-    path: str,
-    name: str,
-    before: jaxcal.ReliabilityCurve,
-    after: jaxcal.ReliabilityCurve,
-    history: Mapping[str, Any] | None,
+    path: str, data: Dataset, report: dict[str, Any], index: int, parts: fitters.Decomposition
 ) -> None:
-    """Saves one file's reliability diagram, beside the decomposition of all if there are more."""
+    """Saves one model's reliability diagram, beside any other models and any subgroups."""
     from jaxcal import plot
 
-    figure, axes = _figure(1 if history is None else 2)
-    if history is not None:
-        plot.decomposition_curve(history, xlabel="File, counted from 0", ax=axes[0])
-    plot.reliability_diagram(before, after, ax=axes[-1]).set_title(name, parse_math=False)
-    figure.savefig(path)
+    entries, model = report["files"], data.models[index]
+    subgroups = [part for part in entries[index]["subgroups"] or () if part["summary"]]
+    figure, axes = _figure(1 + (len(entries) > 1) + bool(subgroups), height=5.4)
+    panels = iter(axes)
+    if len(entries) > 1:
+        losses = ("total_loss", "refinement_loss")
+        history = {key: np.array([entry[key] for entry in entries], float) for key in losses}
+        names = [console.printable(entry["file"]) for entry in entries]
+        plot.decomposition_curve(history, steps=names, xlabel="Model", ax=next(panels))
+    with messages.collecting():  # The report has warned.
+        curves = _curves(data, model, parts)
+    ax = plot.reliability_diagram(curves, scale="auto", ax=next(panels))
+    ax.set_title("Reliability" + " of the top label" * report["top_label"])
+    if subgroups:
+        slopes = [list(part["summary"]["slope"].values()) for part in subgroups]
+        names = [console.printable(part["name"]) for part in subgroups]
+        estimates = jaxcal.Estimate(*np.array(slopes, float).T)
+        plot.subgroup_estimates(
+            estimates, names, reference=1, xlabel="Calibration slope", ax=next(panels)
+        )
+    _save(figure, path)
+
+
+def _curves(
+    data: Dataset, model: Model, parts: fitters.Decomposition
+) -> dict[str, jaxcal.ReliabilityCurve]:
+    """Before and after calibration, in bins of equal mass if most rows are near 0 or 1."""
+    from jaxcal import plot
+
+    name, calibrator = console.printable(model.name), fitters.calibrator_of(parts)
+    method = "temperature and intercept" if "optimal_bias" in parts else "temperature"
+    after = (fitters.calibrated(chunk, calibrator) for chunk in data.chunks(model))
+    samples = {
+        f"{name}, as given": measures.sample_of(data, data.chunks(model)),
+        f"{name}, with {method}": measures.sample_of(data, after),
+    }
+
+    def curve(rows: Rows, strategy: Literal["uniform", "quantile"]) -> jaxcal.ReliabilityCurve:
+        values = rows.values
+        if values.ndim == 2:  # Two columns would be drawn by their top label.
+            values = values[:, 1] - values[:, 0] if rows.keyword == "logits" else values[:, 1]
+        truth = rows.labels if rows.labels.ndim == 1 else rows.labels.argmax(axis=1)
+        weights = data.weighted(rows.weights)
+        return jaxcal.reliability_curve(
+            truth, **{rows.keyword: values}, sample_weight=weights, strategy=strategy
+        )
+
+    curves = {label: curve(rows, "uniform") for label, rows in samples.items()}
+    if any(map(plot.needs_log_odds, curves.values())):
+        return {label: curve(rows, "quantile") for label, rows in samples.items()}
+    return curves
 
 
 def save_demo(
@@ -61,11 +107,18 @@ def save_demo(
     left.set_ylim(low, high)
     left.set_title("Validation loss, mean over the seeds")
     right.set_title("Test sets, stopped by refinement")
-    figure.savefig(path)
+    _save(figure, path)
 
 
-def _figure(panels: int) -> tuple[Any, Any]:
+def _figure(panels: int, height: float = 4.6) -> tuple[Any, Any]:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5.5 * panels, 4.6), dpi=110, layout="constrained")
+    figure = Figure(figsize=(5.5 * panels, height), dpi=110, layout="constrained")
     return figure, figure.subplots(1, panels, squeeze=False)[0]
+
+
+def _save(figure: Any, path: str) -> None:
+    with warnings.catch_warnings(record=True) as caught:  # Such as a glyph that the font lacks.
+        figure.savefig(path)
+    if caught:
+        console.say(f"warning: {path}: {caught[0].message}")

@@ -1,111 +1,115 @@
-"""The arguments of the command, and its exit codes."""
+"""How the command starts and ends. Nothing here imports JAX before Ctrl-C can be answered."""
 
-import argparse
-import math
+import contextlib
+import os
+import signal
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
 
-import jax
+from jaxcal.cli import console
 
-import jaxcal
-from jaxcal.cli import console, demo, fit, report
-
-_FAILURE, _USAGE, _INTERRUPTED = 1, 2, 130
-_FILES = "A FILE is a .npy, a .npz of one array, or FILE.npz:KEY. Nothing is ever unpickled."
+_FAILURE, _INTERRUPTED = 1, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command, and returns its exit code.
 
     Args:
-        argv: The arguments after the program's name; by default those of the process.
+        argv: The arguments after the program's name. By default they are those of the process,
+            which is then taken to be the command's own: it gets JAX's compilation cache, and the
+            command's handling of signals.
     """
     try:
-        options = vars(_parser().parse_args(argv))
-    except SystemExit as stop:
-        return int(stop.code or 0)
+        return _run(argv)
+    except BaseException as error:
+        code, message = _diagnose(error)
+    console.say(message)
+    if argv is None:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            _settle(stream)
+    return code
+
+
+def _run(argv: Sequence[str] | None) -> int:
+    if argv is None:  # XLA logs harmless errors about the CPU for each program that it loads.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _exit_on_interrupt() if argv is None else contextlib.nullcontext():
+        from jaxcal.cli import arguments
+
     try:
-        options.pop("run")(**options)
-        sys.stdout.flush()
-    except OSError as error:
-        named = error.filename is not None
-        console.say(f"error: {error.filename}: {error.strerror}." if named else f"error: {error}")
-    except (ValueError, ModuleNotFoundError, jax.errors.JaxRuntimeError) as error:
-        console.say(f"error: {error}")
-    except MemoryError:
-        console.say("error: out of memory. Under a lower --max-memory, report streams a .npy.")
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    else:
-        return 0
-    return _FAILURE
+        options = arguments.parse(argv)
+    except SystemExit as stop:
+        console.show("", end="")
+        return int(stop.code or 0)
+    if argv is None:
+        _use_compilation_cache()
+    options.pop("run")(**options)
+    return 0
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(allow_abbrev=False, **options)
+def _diagnose(error: BaseException) -> tuple[int, str]:
+    """The exit code and the line for an exception. One that is not the user's doing is raised."""
+    cause: BaseException | None = error
+    while cause is not None:  # Libraries wrap an interruption in errors of their own.
+        if isinstance(cause, KeyboardInterrupt):
+            return _INTERRUPTED, "interrupted"
+        cause = cause.__context__
+    if isinstance(error, BrokenPipeError):
+        return _FAILURE, "error: the output was closed before all of it was written."
+    if isinstance(error, OSError) and error.filename is not None:
+        return _FAILURE, f"error: {error.filename}: {error.strerror}."
+    if isinstance(error, MemoryError):
+        return _FAILURE, "error: out of memory. Under a lower --max-memory, report streams a file."
+    if isinstance(error, OSError | ValueError | ImportError):
+        return _FAILURE, f"error: {error}"
+    from jax.errors import JaxRuntimeError
 
-    def error(self, message: str) -> NoReturn:
-        console.say(f"error: {message}. See {self.prog} --help.")
-        self.exit(_USAGE)
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="jaxcal", description="Measure and calibrate saved predictions.")
-    parser.add_argument("--version", action="version", version=f"jaxcal {jaxcal.__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def command(name: str, run: Any, summary: str, epilog: str | None = None) -> Any:
-        added = commands.add_parser(name, help=summary, description=summary, epilog=epilog)
-        added.set_defaults(run=run)
-        return added
-
-    sub = command("report", report.run, "Decompose the loss; of several files, pick one.", _FILES)
-    _add_inputs(sub, "streamed if it is a .npy", nargs="+", action="extend")
-    sub.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
-    sub.add_argument("--plot", metavar="FILE", help="save a picture")
-
-    sub = command("fit", fit.run, "Fit a calibrator, and store it in a JSON file.", _FILES)
-    _add_inputs(sub, "refused")
-    sub.add_argument("--method", required=True, choices=fit.METHODS, help="the kind of calibrator")
-    sub.add_argument("--head", required=True, metavar="NAME", help="the name to store it under")
-    sub.add_argument(
-        "--config", required=True, metavar="JSON", help="the file to update, or to create"
-    )
-    sub.add_argument(
-        "--top-label", action="store_true", help="calibrate the confidence in the likeliest class"
-    )
-
-    sub = command("demo", demo.run, "Compare stopping rules on a small network.")
-    sub.add_argument("--seeds", type=_above(1, int), default=10, metavar="N", help="default: 10")
-    sub.add_argument("--epochs", type=_above(0, int), default=60, metavar="N", help="default: 60")
-    sub.add_argument(
-        "--plot", default="jaxcal-demo.png", metavar="FILE", help="default: %(default)s"
-    )
-    return parser
+    if isinstance(error, JaxRuntimeError):
+        return _FAILURE, f"error: {error}"
+    raise error
 
 
-def _add_inputs(parser: argparse.ArgumentParser, past_limit: str, **files: Any) -> None:
-    parser.add_argument(
-        "--labels", required=True, metavar="FILE", help="class indices, or one-hot or soft rows"
-    )
-    either = parser.add_mutually_exclusive_group(required=True)
-    either.add_argument("--logits", metavar="FILE", help="predictions as logits", **files)
-    either.add_argument("--probs", metavar="FILE", help="predictions as probabilities", **files)
-    parser.add_argument(
-        "--max-memory",
-        type=_above(0, float),
-        default=500,
-        metavar="MB",
-        help=f"the largest array to read whole; a larger one is {past_limit} (default: 500)",
-    )
+@contextlib.contextmanager
+def _exit_on_interrupt() -> Iterator[None]:
+    """Exits at once on Ctrl-C, since imports can swallow an exception or crash on one."""
+
+    def stop(*_: object) -> None:
+        console.say("interrupted")
+        os._exit(_INTERRUPTED)
+
+    before = signal.signal(signal.SIGINT, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
-def _above(floor: int, kind: Callable[[str], float]) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not floor < (value := kind(text)) < math.inf:
-            raise argparse.ArgumentTypeError(f"must be above {floor} and finite, got {text}")
-        return value
+def _settle(stream: TextIO) -> None:
+    """Discards what a closed pipe or a full disk did not take, or Python would try it again."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
-    return number
+
+def _use_compilation_cache() -> None:
+    """Keeps compiled programs in the user's cache folder, unless JAX was told of another."""
+    import jax
+
+    if jax.config.jax_compilation_cache_dir is not None:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # Without a home, Path.home() raises.
+        folder = _cache_home() / "jaxcal"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _cache_home() -> Path:
+    for variable in ("XDG_CACHE_HOME", "LOCALAPPDATA"):
+        if os.path.isabs(folder := os.environ.get(variable, "")):
+            return Path(folder)
+    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")

@@ -1,4 +1,4 @@
-"""`jaxcal report`: the decomposition and main metrics of saved predictions."""
+"""`jaxcal report`: how well saved predictions are calibrated, and which model is best."""
 
 import json
 import math
@@ -8,162 +8,200 @@ import jax
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import arrays, console, pictures
-from jaxcal.cli.measures import FOLDS, Measures, calibrated_curve, measure
-from jaxcal.cli.pairs import Pair, PredictionError
+from jaxcal.cli import conclusion, console, fitters, layout, means, measures, messages, pictures
+from jaxcal.cli.dataset import Dataset
+from jaxcal.cli.fitters import FOLDS, Decomposition
+from jaxcal.cli.flags import Flags
+from jaxcal.cli.labels import as_text
+from jaxcal.cli.measures import Measures, Plan
+from jaxcal.cli.messages import PredictionError
 
-# Each JSON key, with its name in the report on one file and in the table of several.
-_METRICS = {
-    "total_loss": ("Total loss", "Total"),
-    "refinement_loss": ("Refinement loss", "Refinement"),
-    "calibration_loss": ("Calibration loss", "Calibration"),
-    "calibration_fraction": ("Calibration fraction", None),
-    "optimal_temperature": ("Optimal temperature", "T"),
-    "calibration_error": ("Calibration error (15 bins)", "ECE"),
-    "brier_score": ("Brier score", "Brier"),
-    "accuracy": ("Accuracy", "Accuracy"),
-}
+_DETAILS = (
+    "intervals",
+    "differences",
+    "summary",
+    "subgroups",
+    "is_shifted",
+    "optimal_bias",
+    "refinement_loss_with_intercept",
+)
 
 _Outcome = Measures | PredictionError
 
 
-def run(
-    *,
-    labels: str,
-    logits: list[str] | None,
-    probs: list[str] | None,
-    max_memory: float,
-    as_json: bool,
-    plot: str | None,
-) -> None:
+def run(*, flags: Flags, intercept: bool, as_json: bool, plot: str | None) -> None:
     """Prints the report. The arguments are the command's flags."""
-    pairs = _pair_up(labels, logits or probs or [], logits is not None, max_memory)
-    if plot is not None:
-        pictures.prepare(plot, "plot")
-    fold_key, draw_key = jax.random.split(jax.random.key(0))
-    folds = _folds(fold_key, pairs[0]) if len(pairs) > 1 else None
-    outcomes = _measure_each(pairs, folds)
-    usable = {i: found for i, found in enumerate(outcomes) if isinstance(found, Measures)}
-    best = min(usable, key=lambda i: usable[i].values["refinement_loss"])
+    with flags.sources(whole=intercept) as sources:
+        if plot is not None:
+            pictures.prepare(plot, "plot")
+        data = Dataset(flags, sources, "leave out --intercept" if intercept else None)
+        outcomes = _measure_each(_plan(data, intercept))
+        usable = {i: found for i, found in enumerate(outcomes) if isinstance(found, Measures)}
+        best = _least({i: found.parts for i, found in usable.items()})
+        shifted = _with_intercepts(data, usable)
+        subject = _least(shifted) if shifted else best
 
-    report: dict[str, Any] = {
-        "labels": labels,
-        "rows": pairs[0].rows,
-        "classes": pairs[0].classes,
-        "files": [_entry(pair, outcome) for pair, outcome in zip(pairs, outcomes, strict=True)],
-        "best": None if folds is None else _selection(draw_key, pairs, best, usable),
-    }
-    print(json.dumps(report, indent=2, allow_nan=False) if as_json else _text(report), flush=True)
+        entries = [_entry(data, i, outcome, shifted.get(i)) for i, outcome in enumerate(outcomes)]
+        _add_intervals(entries, usable, best, data)
+        report: dict[str, Any] = {
+            "labels": flags.labels,
+            "rows": data.rows,
+            "classes": data.classes,
+            "class_names": data.class_names,
+            "top_label": data.classes > 2 or flags.predicted is not None,
+            "dropped_rows": data.dropped,
+            "intercept": intercept,
+            "files": entries,
+            "best": _selection(data, usable, best, subject) if len(outcomes) > 1 else None,
+        }
+        report["conclusion"] = conclusion.conclude(data, report, subject)
+        text = json.dumps(report, indent=2, allow_nan=False) if as_json else layout.text(report)
+        console.show(text)
+        if plot is not None:
+            parts = shifted.get(subject, usable[subject].parts)
+            pictures.save_report(plot, data, report, subject, parts)
 
-    if plot is not None:
-        after = calibrated_curve(pairs[best], usable[best].values["optimal_temperature"])
-        history = {key: np.array([e[key] for e in report["files"]], float) for key in _METRICS}
-        pictures.save_report(
-            plot, pairs[best].name, usable[best].curve, after, None if folds is None else history
-        )
 
-
-def _pair_up(labels: str, names: list[str], is_logits: bool, limit: float) -> list[Pair]:
-    """Checks every header before any long work."""
-    truth, files = arrays.describe(labels), [arrays.describe(name) for name in names]
-    for stored in (truth, *files):
-        if stored.member is not None:
-            stored.require_within(limit, "unzip the .npz and pass the .npy, which is streamed")
-    first, *others = pairs = [Pair(truth, stored, is_logits, limit) for stored in files]
-    for pair in others:
-        if (pair.rows, pair.classes, pair.is_binary) != (
-            first.rows,
-            first.classes,
-            first.is_binary,
-        ):
+def _plan(data: Dataset, intercept: bool) -> Plan:
+    folds = None
+    if len(data.models) > 1:
+        units = data.rows if data.groups is None else int(data.groups.max()) + 1
+        if units < FOLDS:
+            name, kind = (data.flags.groups, "groups") if data.flags.groups else (None, "rows")
             raise ValueError(
-                f"{pair.name}: its shape is {pair.predictions.shape}, but that of {first.name} is "
-                f"{first.predictions.shape}. Checkpoints must have one shape."
+                f"{name or data.flags.labels}: comparing models needs {FOLDS} {kind} or more, got "
+                f"{units}."
             )
-    return pairs
+        if any(map(data.is_streamed, data.models)):
+            folds = fitters.folds_of(data)
+    return Plan(data, intercept, means.blocks_of(data), folds)
 
 
-def _folds(key: jax.Array, pair: Pair) -> np.ndarray:
-    if pair.rows < FOLDS:
-        raise ValueError(
-            f"{pair.labels.name}: comparing files needs {FOLDS} rows or more, got {pair.rows}."
-        )
-    return np.asarray(jaxcal.assign_folds(key, pair.rows, FOLDS, stratify=pair.strata()))
-
-
-def _measure_each(pairs: list[Pair], folds: np.ndarray | None) -> list[_Outcome]:
+def _measure_each(plan: Plan) -> list[_Outcome]:
     outcomes: list[_Outcome] = []
-    for number, pair in enumerate(pairs, 1):
-        if pair.is_streamed or len(pairs) > 1:
-            verb = "streaming" if pair.is_streamed else "reading"
-            console.say(f"{verb} {pair.name} ({number} of {len(pairs)})")
+    models = plan.data.models
+    for number, model in enumerate(models, 1):
+        if (is_streamed := plan.data.is_streamed(model)) or len(models) > 1:
+            verb = "streaming" if is_streamed else "reading"
+            console.say(f"{verb} {model.name} ({number} of {len(models)})")
         try:
-            outcomes.append(measure(pair, folds))
+            outcomes.append(measures.measure(plan, model))
         except PredictionError as error:
-            if len(pairs) == 1:
+            if len(models) == 1:
                 raise
             console.say(f"warning: {error}")
-            outcomes.append(PredictionError(pair.name, error.cause))  # Without the frames' arrays.
+            outcomes.append(PredictionError(error.origin, error.cause))  # Without frames' arrays.
     if not any(isinstance(outcome, Measures) for outcome in outcomes):
-        raise ValueError(f"every file is invalid. The first is {outcomes[0]}")
+        raise ValueError(f"every model is invalid. The first is {outcomes[0]}")
     return outcomes
 
 
-def _entry(pair: Pair, outcome: _Outcome) -> dict[str, Any]:
-    entry = {"file": pair.name, "streamed": pair.is_streamed}
-    if isinstance(outcome, PredictionError):
-        return entry | {"status": "INVALID_INPUT", "error": outcome.cause} | dict.fromkeys(_METRICS)
-    values = {key: _finite(outcome.values[key]) for key in _METRICS}
-    return entry | {"status": outcome.status.name, "error": None} | values
+def _least(decompositions: dict[int, Decomposition]) -> int:
+    return min(decompositions, key=lambda i: float(decompositions[i]["refinement_loss"]))
 
 
-def _selection(
-    key: jax.Array, pairs: list[Pair], best: int, usable: dict[int, Measures]
+def _with_intercepts(data: Dataset, usable: dict[int, Measures]) -> dict[int, Decomposition]:
+    """Every model's decomposition with an intercept, if any model needs one and all can have it."""
+    models = {i: data.models[i] for i in usable}
+    if any(map(data.is_streamed, models.values())):
+        return {}
+    if not any(found.is_shifted for found in usable.values()):
+        return {}
+    return {i: measures.with_intercept(data, model) for i, model in models.items()}
+
+
+def _entry(
+    data: Dataset, index: int, found: _Outcome, shifted: Decomposition | None
 ) -> dict[str, Any]:
-    for index, found in usable.items():
-        # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
-        matters = index == best or found.fold_status == jaxcal.Status.SEPARABLE
-        if matters and found.fold_status > found.status:
-            console.say(
-                f"warning: {pairs[index].name}: {found.fold_status.name} without one of the folds, "
-                "so the corrected loss is unreliable. Use more rows."
-            )
-    console.say(f"correcting for the choice among {len(usable)} files")
-    losses = np.column_stack([np.asarray(found.held_out_losses) for found in usable.values()])
-    estimate = jaxcal.bootstrap_bias(key, losses)
-    return {
-        "index": best,
-        "file": pairs[best].name,
-        "corrected_loss": _finite(estimate.corrected_loss),
-        "interval": [_finite(end) for end in estimate.interval],
+    model = data.models[index]
+    entry = {"file": model.name, "streamed": data.is_streamed(model), "status": "INVALID_INPUT"}
+    entry |= dict.fromkeys(["error", *layout.METRICS, *_DETAILS])
+    if isinstance(found, PredictionError):
+        return entry | {"error": found.cause}
+    values = found.blocks.overall() | found.parts | {"calibration_error": found.calibration_error}
+    entry |= {key: _plain(values[key]) for key in layout.METRICS}
+    summary = _summary(found.summary)
+    return entry | {
+        "status": jaxcal.Status(int(found.parts["status"])).name,
+        "summary": summary and {"rows": found.summary_rows} | summary,
+        "subgroups": _subgroups(data, found),
+        "is_shifted": found.is_shifted,
+        "optimal_bias": _plain(found.parts.get("optimal_bias")),
+        "refinement_loss_with_intercept": shifted and _plain(shifted["refinement_loss"]),
     }
 
 
-def _finite(value: Any) -> float | None:
-    return float(value) if math.isfinite(value) else None
+def _summary(summary: measures.Summary | None) -> Any:
+    return summary and _plain(summary) | {"status": jaxcal.Status(int(summary["status"])).name}
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.6f}" if value < 1e6 else f"{value:.3e}"
+def _subgroups(data: Dataset, found: Measures) -> list[dict[str, Any]] | None:
+    if data.subgroups is None or found.subgroups is None:
+        return None
+    counts, entries = np.bincount(data.subgroups.codes), []
+    for i, (name, scores) in enumerate(
+        zip(data.subgroups.values, found.subgroups.means(), strict=True)
+    ):
+        values = dict(zip(means.SCORES, _plain(scores), strict=True))
+        del values["refinement_loss"]  # It is at the temperature of all rows.
+        summary = jax.tree.map(lambda leaf, i=i: leaf[i], found.subgroup_summary)
+        entry = {"name": as_text(name), "rows": int(counts[i]), **values}
+        entries.append(entry | {"summary": _summary(summary)})
+    return entries
 
 
-def _text(report: dict[str, Any]) -> str:
-    size, best = f"{report['rows']:,} rows, {report['classes']:,} classes", report["best"]
-    if best is None:
-        (entry,) = report["files"]
-        rows = [[name, _number(entry[key])] for key, (name, _) in _METRICS.items()]
-        return f"{entry['file']}: {size}\n{console.table([*rows, ['Status', entry['status']]])}"
-    columns = {key: short for key, (_, short) in _METRICS.items() if short}
-    rows = [["File", *columns.values(), "Status"]]
-    for entry in report["files"]:
-        if entry["error"]:
-            rows.append([entry["file"], f"{entry['status']}: {entry['error']}"])
-        else:
-            rows.append([entry["file"], *(_number(entry[key]) for key in columns), entry["status"]])
-    low, high = map(_number, best["interval"])
-    return (
-        f"{size}\n{console.table(rows)}\n\nBest: {best['file']}\n"
-        f"Corrected loss: {_number(best['corrected_loss'])} (95% interval {low} to {high})"
-    )
+def _add_intervals(
+    entries: list[dict[str, Any]], usable: dict[int, Measures], best: int, data: Dataset
+) -> None:
+    blocks = [found.blocks for found in usable.values()]
+    subject = data.flags.groups or data.flags.labels
+    try:
+        with messages.warnings_about(subject):
+            estimates = means.intervals(data, blocks, list(usable).index(best))
+    except jaxcal.InputError:
+        console.say(f"warning: {subject}: there are too few rows or groups for intervals.")
+        return
+    for index, (own, differences) in zip(usable, estimates, strict=True):
+        # Where every row scores alike, as with no mistakes, resampling cannot say how sure that is.
+        entries[index]["intervals"] = {
+            key: _plain(x) if x.high - x.low > 1e-5 * abs(x.value) else None
+            for key, x in own.items()
+        }
+        if index != best:
+            entries[index]["differences"] = _plain(differences)
+
+
+def _selection(
+    data: Dataset, usable: dict[int, Measures], best: int, with_intercept: int
+) -> dict[str, Any]:
+    scores = {i: found.score for i, found in usable.items() if found.score is not None}
+    for index, score in scores.items():
+        # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
+        status = jaxcal.Status(int(score.fold_status))
+        matters = index == best or status == jaxcal.Status.SEPARABLE
+        if matters and status > usable[index].parts["status"]:
+            console.say(
+                f"warning: {data.models[index].name}: {status.name} without one of the folds, so "
+                "the corrected loss is unreliable. Use more rows."
+            )
+    console.say(f"correcting for the choice among {len(usable)} models")
+    with messages.collecting():  # Its warnings are said above, by name.
+        choice = jaxcal.select_from_scores(fitters.key(), list(scores.values()))
+    return {
+        "index": best,
+        "file": data.models[best].name,
+        "corrected_loss": _plain(choice.corrected_loss),
+        "interval": _plain(choice.interval),
+        "index_with_intercept": None if with_intercept == best else with_intercept,
+    }
+
+
+def _plain(value: Any) -> Any:
+    """Numbers, estimates and arrays as standard JSON, where what is not finite is null."""
+    if isinstance(value, jaxcal.Estimate):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(entry) for key, entry in value.items()}
+    if np.ndim(value):
+        return [_plain(entry) for entry in np.asarray(value)]
+    return float(value) if value is not None and math.isfinite(value) else None

@@ -1,10 +1,15 @@
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
-from jaxcal.cli import main
+from jaxcal.cli import arguments, main
+from jaxcal.cli.dataset import Dataset
+from jaxcal.cli.predictions import Rows
+from tests.conftest import DATA
 
 
 @pytest.fixture
@@ -21,6 +26,51 @@ def data(tmp_path, monkeypatch):
     np.save("y.npy", y)
     np.save("z.npy", z)
     return SimpleNamespace(y=y, z=z)
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    """Overconfident forecasts `p` of outcomes `y`, and `write`, which saves columns as t.csv."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    s = 1.5 * rng.normal(size=600)
+    y = (rng.random(600) < expit(s)).astype(int)
+    p = expit(2 * s).round(6)
+
+    def write(name="t.csv", sep=",", **columns):
+        columns = columns or {"y": y, "p": p}
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        text = "".join(sep.join(map(str, row)) + "\n" for row in rows)
+        Path(name).write_text(text, encoding="utf-8", newline="")
+        return text
+
+    return SimpleNamespace(s=s, y=y, p=p, write=write, text=write())
+
+
+@pytest.fixture
+def published():
+    """Finds a published table by its name."""
+
+    def find(name):
+        if not (DATA / name).exists():
+            pytest.skip(f"{name} is not in {DATA}; set JAXCAL_TEST_DATA")
+        return DATA / name
+
+    return find
+
+
+@pytest.fixture
+def read():
+    """What a report would give the library, for its first model. Nothing is compiled."""
+
+    def read(line, *more):
+        flags = arguments.parse(["report", *line.split(), *more])["flags"]
+        with flags.sources() as sources:
+            data = Dataset(flags, sources)
+            rows = Rows.joined(list(data.chunks(data.models[0])))
+        return SimpleNamespace(y=rows.labels, values=rows.values, weights=rows.weights, data=data)
+
+    return read
 
 
 def _refuse(constant):
@@ -49,7 +99,7 @@ class Command:
         result = self(line, *more)
         assert (result.code, result.out) == (code, "")
         *before, last = result.err.splitlines()
-        assert not before or "(1 of " in before[0]
+        assert not before or "(1 of " in before[0] or "dropped" in before[0]
         assert last.startswith("jaxcal: error: ")
         return last.removeprefix("jaxcal: error: ")
 

@@ -1,8 +1,10 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+import statsmodels.api as sm
 
 import jaxcal
 from jaxcal.cli import fit
@@ -27,15 +29,46 @@ def test_stores_the_librarys_fit_and_keeps_the_rest(command, data, method, funct
     given = {"y_true": data.y, "logits": data.z, "sample_weight": np.ones(120, bool)}
     if "--top-label" in method:
         given = dict(zip(("y_true", "y_pred"), jaxcal.top_label(**given), strict=True))
-    jaxcal.save_calibration("expected.json", {"h": function(**given)})
+    notes = {"h": {"top_label": True, "columns": 3}} if "--top-label" in method else None
+    jaxcal.save_calibration("expected.json", {"h": function(**given)}, metadata=notes)
     expected = json.loads(Path("expected.json").read_text())["calibration"]
     stored = json.loads(Path("config.json").read_text())
     assert stored == {"size": 3, "calibration": {"other": other} | expected}
 
 
-def test_the_affine_methods():
-    assert fit.METHODS["vector"] is jaxcal.fit_vector_scaling
-    assert fit.METHODS["matrix"] is jaxcal.fit_matrix_scaling
+def test_methods_come_from_the_register():
+    assert {"auto", "vector", "matrix", *jaxcal.Calibrator.methods()} <= set(fit.methods())
+
+
+def test_an_intercept_removes_a_shift(command, table):
+    table.write(y=table.y, z=2 * table.s + 3)
+    line = "fit t.csv --labels y --logits z --head h --config c.json --method temperature"
+    assert "Add --intercept" in command(line).err
+    assert command(line, "--intercept").err == ""
+    found = jaxcal.load_calibration("c.json")["h"](logits=2 * table.s + 3)
+    expected = sm.Logit(table.y, sm.add_constant(table.s)).fit(disp=False).predict()
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_auto_prints_its_table_and_stores_the_choice(command, table):
+    result = command("fit t.csv --labels y --probs p --method auto --head h --config c.json")
+    expected = jaxcal.select_calibrator(
+        jax.random.key(0), table.y, table.p, sample_weight=np.ones(600, bool)
+    )
+    rows = {line.split()[0]: line.split()[1:] for line in result.out.splitlines() if line}
+    losses = [float(rows[name][0]) for name in expected.names]
+    assert losses == pytest.approx(expected.cv_losses.tolist(), abs=1e-6)
+    assert [name for name in rows if "chosen" in rows[name]] == ["temperature"]
+    stored = jaxcal.load_calibration("c.json")["h"]
+    np.testing.assert_allclose(stored(table.p), expected.calibrator(table.p), atol=1e-6)
+
+
+def test_beta_on_a_published_table(command, published, tmp_path):
+    files = published("calzone_subgroups.csv"), "--config", tmp_path / "c.json"
+    assert command("fit --labels label --probs proba_1 --method beta --head h", *files).code == 0
+    curve = jaxcal.load_calibration(tmp_path / "c.json")["h"]
+    assert (curve.a, curve.b, curve.c) == pytest.approx((0.63998, 0.69710, -0.07962), abs=1e-4)
 
 
 def test_platt_on_the_top_label_of_real_predictions(command, real, tmp_path):

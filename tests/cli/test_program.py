@@ -1,5 +1,9 @@
+import os
 import runpy
+import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +15,7 @@ REPORT = "report --labels y.npy --logits z.npy"
 
 def test_version_as_a_module(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["jaxcal", "--version"])
+    monkeypatch.setattr(os, "environ", dict(os.environ))
     with pytest.raises(SystemExit, match="0"):
         runpy.run_module("jaxcal", run_name="__main__")
     assert capsys.readouterr().out == f"jaxcal {jaxcal.__version__}\n"
@@ -33,6 +38,7 @@ def test_help(command, name, word):
         (f"{REPORT} --probs p.npy", "not allowed with"),
         (f"{REPORT} --max-memory nan", "must be above 0"),
         (f"{REPORT} --js", "unrecognized"),
+        ("fit --labels y --probs p --head h --config c --method beta --intercept", "goes with"),
         ("demo --seeds 1", "must be above 1"),
     ],
 )
@@ -40,7 +46,7 @@ def test_wrong_arguments(command, line, cause):
     assert cause in command.failure(line, code=2)
 
 
-def test_only_pictures_and_the_demo_need_extras(command, data, monkeypatch):
+def test_arrays_need_no_extra(command, data, table, monkeypatch):
     def hide(package):
         for name in [package, *(name for name in sys.modules if name.startswith(f"{package}."))]:
             monkeypatch.setitem(sys.modules, name, None)
@@ -51,13 +57,16 @@ def test_only_pictures_and_the_demo_need_extras(command, data, monkeypatch):
     hide("matplotlib")
     assert 'pip install ".[demo]"' in command.failure("demo")
     assert 'pip install ".[plot]"' in command.failure(f"{REPORT} --plot a.png")
+    hide("duckdb")
+    hide("safetensors")
+    assert 'pip install ".[tables]"' in command.failure("report t.csv --labels y --probs p")
     assert command(REPORT).code == 0
     fit = "fit --labels y.npy --logits z.npy --method temperature --head h --config c.json"
     assert command(fit).code == 0
 
 
 @pytest.mark.parametrize(
-    ("stop", "code", "lines"), [(KeyboardInterrupt, 130, 0), (MemoryError, 1, 1)]
+    ("stop", "code", "lines"), [(KeyboardInterrupt, 130, 1), (MemoryError, 1, 1)]
 )
 def test_being_stopped_gives_no_traceback(command, monkeypatch, stop, code, lines):
     def run(**_):
@@ -66,3 +75,65 @@ def test_being_stopped_gives_no_traceback(command, monkeypatch, stop, code, line
     monkeypatch.setattr(report, "run", run)
     result = command(REPORT)
     assert (result.code, len(result.err.splitlines())) == (code, lines)
+
+
+def start(*words, code="pass", **streams):
+    """The command in a process of its own, after some code."""
+    script = f"import sys, jaxcal.cli\n{code}\nsys.exit(jaxcal.cli.main())"
+    environment = os.environ | {"PYTHONPATH": str(Path(jaxcal.__file__).parents[1])}
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+    return subprocess.run(
+        [sys.executable, "-c", script, *words], env=environment, text=True, timeout=300, **streams
+    )
+
+
+def test_ctrl_c_while_jax_is_imported():
+    code = (
+        "import signal\n"
+        "sys.addaudithook(lambda event, details: event == 'import' and details[0] == 'jax' "
+        f"and signal.raise_signal({int(signal.SIGINT)}))"
+    )
+    result = start("--version", code=code)
+    assert (result.returncode, result.stdout, result.stderr) == (130, "", "jaxcal: interrupted\n")
+
+
+def test_a_closed_pipe():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as closed:
+        result = start("--help", stdout=closed)
+    assert result.returncode == 1
+    assert result.stderr == "jaxcal: error: the output was closed before all of it was written.\n"
+
+
+@pytest.mark.slow
+def test_only_the_commands_own_process_gets_a_compilation_cache(command, data, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)  # Importing JAX has set it.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    line = "fit --labels y.npy --logits z.npy --method temperature --head h --config c.json"
+    assert command(line).code == 0
+    assert not Path("cache").exists()
+    first = start(*line.split())
+    programs = set(Path("cache/jaxcal").iterdir())
+    second = start(*line.split())
+    assert (first.returncode, first.stderr) == (second.returncode, second.stderr) == (0, "")
+    assert first.stdout == second.stdout
+    assert set(Path("cache/jaxcal").iterdir()) == programs != set()
+
+
+@pytest.mark.parametrize(
+    "action", ["fit --labels y.npy --method temperature", "apply --output o.npy"]
+)
+def test_awkward_configs_and_names_get_one_line(command, data, action):
+    line = f"{action} --logits z.npy --head h --config"
+    Path("loop.json").symlink_to("loop.json")
+    assert "loop.json" in command.failure(line, "loop.json")
+    Path("deep.json").write_text('{"a": ' + "[" * 200_000 + "]" * 200_000 + "}")
+    assert "deep.json" in command.failure(line, "deep.json")
+    # Whether 1,200 levels can be read depends on the version of Python.
+    Path("deep.json").write_text('{"a": ' + "[" * 1200 + "]" * 1200 + "}")
+    for words in (["deep.json"], ["c.json", "--head", "\udcff"], ["\udcff/c.json"]):
+        result = command(line, *words)
+        assert result.code in (0, 1)
+        assert len((result.out + result.err).encode().splitlines()) == 1

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
+from scipy.stats import sem
 
 import jaxcal
-from jaxcal.cli import arrays, console, measures
-from jaxcal.cli.pairs import Chunk, Pair
+from jaxcal.cli import arguments, console
+from jaxcal.cli.dataset import Dataset
 
 REPORT = "report --labels y.npy --logits"
 STREAM = "--max-memory 0.0004"  # Chunks of 16 rows, which divide neither 120 nor a fold's 24.
@@ -59,16 +60,18 @@ def test_every_value(command, data, how):
         "brier_score": np.sum((p - np.eye(3)[y]) ** 2) / 120,
         "accuracy": np.mean(p.argmax(1) == y),
     }
-    assert command.json(f"{REPORT} z.npy {how}") == {
-        "labels": "y.npy",
-        "rows": 120,
-        "classes": 3,
-        "files": [pytest.approx(expected, abs=2e-5)],
-        "best": None,
-    }
+    report = command.json(f"{REPORT} z.npy {how}")
+    (found,) = report["files"]
+    assert [report[key] for key in ("labels", "rows", "classes", "best")] == ["y.npy", 120, 3, None]
+    assert {key: found[key] for key in expected} == pytest.approx(expected, abs=2e-5)
+    assert report["conclusion"]["findings"] == ["overconfident"]
+    for key, temperature in {"total_loss": 1, "refinement_loss": best.x}.items():
+        losses = -log_softmax(z / temperature, axis=1)[np.arange(120), y]
+        assert found["intervals"][key]["value"] == pytest.approx(expected[key], abs=2e-5)
+        assert found["intervals"][key]["standard_error"] == pytest.approx(sem(losses), rel=0.1)
     lines = command(f"{REPORT} z.npy {how}").out.splitlines()
     assert lines[0] == "z.npy: 120 rows, 3 classes"
-    assert float(lines[2].removeprefix("Refinement loss")) == pytest.approx(best.fun, abs=1e-5)
+    assert float(lines[3].split()[2]) == pytest.approx(best.fun, abs=1e-5)
 
 
 @either_way
@@ -83,6 +86,7 @@ def test_checkpoints_agree_with_select_checkpoint(command, data, stack, how):
         "file": f"{expected.best}.npy",
         "corrected_loss": pytest.approx(float(expected.corrected_loss), abs=1e-5),
         "interval": pytest.approx(expected.interval.tolist(), abs=1e-5),
+        "index_with_intercept": None,
     }
     diverged = report["files"][1]
     assert (diverged["status"], diverged["refinement_loss"]) == ("INVALID_INPUT", None)
@@ -90,27 +94,11 @@ def test_checkpoints_agree_with_select_checkpoint(command, data, stack, how):
 
     result = command(line)
     assert result.out.splitlines()[3].startswith("1.npy  INVALID_INPUT: the --logits array holds")
-    *_, best, corrected = result.out.splitlines()
+    best, corrected = result.out.splitlines()[7:9]
     assert best == f"Best: {expected.best}.npy"
     assert corrected.startswith(f"Corrected loss: {report['best']['corrected_loss']:.6f} (95%")
     assert "warning: 1.npy: " in result.err
     assert "3.npy (4 of 4)" in result.err
-
-
-@pytest.mark.parametrize(
-    ("keyword", "values"),
-    [
-        ("y_pred", np.array([1 - 1e-12, 0, 0.3, 1.00001])),
-        ("y_pred", np.array([[0, 1], [0.2, 0.8], [0.6, 0.4], [1.00001, 1e-5]])),
-        ("logits", np.array([-3, 0, 2, 40], np.int8)),
-        ("logits", np.array([[1, 2], [-65504, 0], [3, 1], [0, -np.inf]], np.float16)),
-    ],
-)
-def test_held_out_rows_are_scaled_as_the_library_scales(keyword, values):
-    z = measures._scaled_logits(Chunk(None, None, None, values, keyword), np.full(4, 1e4, "f4"))
-    found = softmax(z, axis=1) if z.ndim == 2 else 1 / (1 + np.exp(-z))
-    expected = jaxcal.apply_temperature_scaling(temperature=1e4, **{keyword: values})
-    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 @either_way
@@ -118,18 +106,18 @@ def test_an_error_names_the_row_of_the_file(command, data, how):
     data.z[101, 1] = np.nan
     np.save("nan.npy", data.z)
     assert command.failure(f"{REPORT} nan.npy {how}") == (
-        "nan.npy: the --logits array holds NaN or +inf in row 101. Remove such rows from both "
-        "files."
+        "nan.npy: the --logits array holds NaN or +inf in row 101. Pass --drop-missing to leave "
+        "out rows with NaN."
     )
     message = command.failure(f"{REPORT} nan.npy nan.npy {how}")
-    assert message.startswith("every file is invalid. The first is nan.npy: ")
+    assert message.startswith("every model is invalid. The first is nan.npy: ")
     assert "row 101." in message
 
     data.y[50] = -100
     np.save("y.npy", data.y.reshape(8, 15))
     np.save("z.npy", np.load("z.npy").reshape(8, 15, 3))
     message = command.failure(f"{REPORT} z.npy z.npy {how}")
-    assert message.startswith("y.npy: the label array is out of range in row (3, 5)")
+    assert message.startswith("y.npy: the label array holds '-100' in row (3, 5)")
 
 
 def test_checkpoints_must_match_and_have_rows_enough(command, data):
@@ -150,10 +138,11 @@ def test_a_status_is_one_line_of_warning(command, data):
     y = data.z.argmax(axis=1)
     np.save("y.npy", y)
     result = command(f"{REPORT} z.npy")
-    (warning,) = result.err.splitlines()
+    warning, *_ = result.err.splitlines()
     assert warning.startswith("jaxcal: warning: z.npy: SEPARABLE")
     assert "smoothing" not in warning
-    assert (result.code, result.out.split()[-1]) == (0, "SEPARABLE")
+    assert (result.code, result.out.splitlines()[10].split()) == (0, ["Status", "SEPARABLE"])
+    assert "cannot be judged" in result.out
 
     y[0] = (y[0] + 1) % 3
     np.save("y.npy", y)
@@ -172,28 +161,24 @@ def test_a_stream_finds_far_temperatures_and_shows_progress(command, data, monke
 def test_a_stream_holds_a_small_part_of_the_file(data):
     np.save("y.npy", np.zeros((40, 50), np.int8))
     np.save("z.npy", np.zeros((40, 50, 500), np.float32, order="F"))
-    pair = Pair(arrays.describe("y.npy"), arrays.describe("z.npy"), True, 0.2)
+    flags = arguments.parse(f"{REPORT} z.npy --max-memory 0.2".split())["flags"]
     tracemalloc.start()
-    rows = sum(chunk.live.sum() for _, chunk in pair.chunks())
+    data = Dataset(flags, flags.sources())
+    rows = sum(map(len, data.chunks(data.models[0])))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows == 2000
     assert peak < Path("z.npy").stat().st_size / 4
 
 
-@either_way
-def test_the_calibrated_curve(data, how):
-    pair = Pair(arrays.describe("y.npy"), arrays.describe("z.npy"), True, 0.0004 if how else 1)
-    confidence = softmax(data.z / 2, axis=1).max(axis=1)
-    counts = np.histogram(confidence, np.linspace(0, 1, 16))[0]
-    np.testing.assert_array_equal(measures.calibrated_curve(pair, 2.0).counts, counts)
-
-
 def test_pictures(command, stack):
     assert command(f"{REPORT} 0.npy --plot one.PNG").code == 0
     assert Path("one.PNG").read_bytes().startswith(b"\x89PNG")
     assert command(f"{REPORT} 0.npy 1.npy 2.npy --plot all.svg").code == 0
-    assert all(text in Path("all.svg").read_text() for text in ("2.npy", "Refinement loss"))
+    assert all(
+        text in Path("all.svg").read_text()
+        for text in ("2.npy, with temperature", "Refinement loss")
+    )
     assert "needs a suffix" in command.failure(f"{REPORT} 0.npy --plot 1.npy")
     assert "no directory out" in command.failure(f"{REPORT} 0.npy --plot out/a.png")
 

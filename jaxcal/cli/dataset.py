@@ -1,0 +1,266 @@
+"""The data of `report` and `fit`: which rows count, and their labels, weights and groups."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import jaxcal
+from jaxcal.cli import console, labels, messages
+from jaxcal.cli.flags import Flags
+from jaxcal.cli.labels import Labels, canonical
+from jaxcal.cli.predictions import Model, Rows
+from jaxcal.cli.sources import Array, Columns, Names, Sources
+from jaxcal.cli.sources.tables import MISSING
+
+MOST_SUBGROUPS = 1000
+
+
+class Dataset:
+    """Files whose shapes agree. A row's predictions stay on disk until they are asked for.
+
+    Attributes:
+        flags: The command's.
+        models: The predictions, with their columns in the order of the classes.
+        keep: Whether each row of the files counts. All else is about those rows alone.
+        rows: How many count.
+        dropped: How many --drop-missing left out.
+        class_names: In the order of their indices, unless they are those indices.
+        weights: True for each row, if none were given.
+        groups: A code for each row, or None.
+        subgroups: Their names, and a code for each row, or None.
+    """
+
+    def __init__(self, flags: Flags, sources: Sources, remedy: str | None = None) -> None:
+        """Checks every shape, then reads all but the predictions.
+
+        With a `remedy` to offer, an array past --max-memory is refused instead of streamed.
+        """
+        self.flags, self._truth = flags, sources.identifiers(flags.labels)
+        arrays = [sources.numbers(name) for name in flags.models]
+        given = {"predicted": flags.predicted, "groups": flags.groups, "by": flags.by}
+        extras = {role: sources.identifiers(x) for role, x in given.items() if x is not None}
+        if weights := flags.weights or flags.sampling_weights:
+            extras["weight"] = sources.numbers(weights)
+        for array in (*arrays, self._truth, *extras.values()):
+            if remedy is not None:
+                array.require_within(flags.max_memory, remedy)
+            array.require_streamable(flags.max_memory)
+        self.models = [Model(array, flags) for array in arrays]
+        self._samples, self.classes = self.models[0].samples, self.models[0].classes
+        self._others = [self._truth, *extras.values()]
+        self._check_shapes(extras)
+        self._read(extras)
+
+    def is_streamed(self, model: Model) -> bool:
+        """Whether a model's rows are too many to read at once."""
+        return max(self._truth.megabytes, model.array.megabytes) > self.flags.max_memory
+
+    def most_megabytes(self, model: Model) -> float:
+        """The size of the largest array that a fit of this model would read."""
+        return max(array.megabytes for array in (model.array, *self._others))
+
+    def whole(self, model: Model) -> Rows:
+        """All rows of a model."""
+        return next(self._rows(model, iter([(0, len(self.keep))])))
+
+    def chunks(self, model: Model) -> Iterator[Rows]:
+        """All rows of a model, a few at a time."""
+        return self._rows(model, model.spans())
+
+    def arguments(self, rows: Rows) -> dict[str, Any]:
+        """The library's keywords for a whole data set, with the weights' meaning."""
+        return rows.arguments | {"sample_weight": self.weighted(rows.weights)}
+
+    def weighted(self, weights: np.ndarray) -> Any:
+        """Weights, as the flags say that they are to be read."""
+        return jaxcal.SamplingWeights(weights) if self.flags.sampling_weights else weights
+
+    def strata(self) -> np.ndarray:
+        """Each row's class: the likeliest, if the labels are soft."""
+        if self._indices is not None:
+            return self._indices
+        return np.concatenate([rows.labels.argmax(axis=1) for rows in self.chunks(self.models[0])])
+
+    @contextlib.contextmanager
+    def blaming(self, model: Model, rows: Rows | None = None) -> Iterator[None]:
+        """Makes the library's error name the file, and the row in that file."""
+        try:
+            yield
+        except jaxcal.InputError as error:
+            numbers = np.flatnonzero(self.keep)[slice(None) if rows is None else rows.index]
+            if error.argument != "y_true" or not isinstance(error.row, int):
+                raise model.error(error, numbers) from None
+            place = int(numbers[error.row]), len(self._samples)
+            cause = messages.row_reason(error, self._truth, "label", *place)
+            raise ValueError(f"{self._truth.origin}: {cause}") from None
+
+    def _rows(self, model: Model, spans: Iterator[tuple[int, int]]) -> Iterator[Rows]:
+        done, read = 0, model.array.reader(len(self._samples))
+        soft = self._truth.reader(len(self._samples)) if self._is_soft else None
+        for start, stop in spans:
+            if count := np.count_nonzero(keep := self.keep[start:stop]):
+                kept, part = slice(None) if keep.all() else keep, slice(done, done + count)
+                truth = self.strata()[part] if soft is None else soft(start, stop)[kept]
+                index = np.arange(done, done + count, dtype=np.min_scalar_type(self.rows))
+                values = read(start, stop)[kept]
+                yield Rows(index, truth, values, self.weights[part], self.flags.keyword)
+                done += count
+
+    def _check_shapes(self, extras: dict[str, Array]) -> None:
+        first, truth = self.models[0], self._truth
+        for model in self.models:
+            shape, samples = model.array.shape, model.samples
+            if truth.shape not in (samples, (*samples, 1), shape):
+                wanted = f"{samples}" if model.is_binary else f"{samples} or {shape}"
+                raise ValueError(
+                    f"{model.name}: predictions of shape {shape} need labels of shape {wanted}, "
+                    f"but {truth.name} has shape {truth.shape}."
+                )
+            if (model.classes, model.is_binary) != (first.classes, first.is_binary):
+                raise ValueError(
+                    f"{model.name}: its shape is {shape}, but that of {first.name} is "
+                    f"{first.array.shape}. Models must have one shape."
+                )
+            for other in self._others:
+                if shared := _shared_column(model.array, other):
+                    raise ValueError(f"{model.name} includes column {shared!r}, of {other.name}.")
+        self._is_soft = math.prod(truth.shape) > math.prod(self._samples)
+        flags, samples = self.flags, self._samples
+        if self._is_soft and (flags.ignore_label or flags.classes or truth.dtype.kind in "SU"):
+            raise ValueError(
+                f"{truth.name} has one-hot or soft rows. They must be numbers, and take neither "
+                "--classes nor --ignore-label."
+            )
+        if not first.is_binary and (flags.predicted is not None or flags.positive is not None):
+            raise ValueError(
+                f"{first.name} has {first.classes} classes, but --predicted and --positive are for "
+                "one score a row. Name the classes of several columns with --classes."
+            )
+        for role, array in extras.items():
+            leading = [samples[: i + 1] for i in range(len(samples)) if role != "predicted"]
+            if array.shape not in [*leading, samples, (*samples, 1)]:
+                raise ValueError(
+                    f"{array.name}: its shape is {array.shape}, but the rows of {first.name} have "
+                    f"shape {samples}."
+                )
+
+    def _read(self, extras: dict[str, Array]) -> None:
+        flags, axes = self.flags, len(self._samples)
+        classes = flags.classes and [canonical(name) for name in flags.classes]
+        positive = None if flags.positive is None else canonical(flags.positive)
+        self.keep = rows_in_use([self._truth, *(m.array for m in self.models)], self._samples)
+        lacking: list[tuple[str, Array, np.ndarray]] = []
+        named = {"label": self._truth} if not self._is_soft else {}
+        named |= {role: extras[role] for role in ("predicted",) if role in extras}
+        hard = {role: Labels.read(array, axes) for role, array in named.items()}
+        if flags.ignore_label:
+            self.keep &= ~hard["label"].among({canonical(x) for x in flags.ignore_label})
+        if "weight" in extras:
+            weights = self._read_weights(extras["weight"])
+            lacking.append(("weight", extras["weight"], np.isnan(weights)))
+        for role, found in hard.items():
+            lacking.append((role, found.array, found.missing([positive, *(classes or ())])))
+        if self._is_soft:
+            lacking.append(("label", self._truth, self._truth.missing(axes)))
+        names = {role: extras[role].names() for role in ("groups", "by") if role in extras}
+        for role, (values, codes) in names.items():
+            unnamed = ("", "nan") if role == "by" else MISSING  # A subgroup NA shows in the report.
+            absent = np.array([labels.as_text(value).lower() in unnamed for value in values])
+            lacking.append((f"--{role}", extras[role], self._spread(absent[codes])))
+        self._drop(lacking)
+
+        self.weights = weights[self.keep] if "weight" in extras else np.ones(self.rows, bool)
+        kept = {role: self._kept(found) for role, found in names.items()}
+        self.groups = kept["groups"].codes if "groups" in kept else None
+        self.subgroups = kept.get("by")
+        if self.subgroups is not None and len(self.subgroups.values) > MOST_SUBGROUPS:
+            raise ValueError(
+                f"--by {flags.by} has {len(self.subgroups.values):,} distinct values, and a report "
+                f"takes {MOST_SUBGROUPS:,}. For rows that are not independent, use --groups."
+            )
+        self._indices, self.class_names = None, None
+        if "predicted" in hard:
+            self._indices = labels.correctness(hard["label"], hard["predicted"], self.keep, classes)
+        elif self.models[0].is_binary:
+            found_binary = labels.of_one_score(hard["label"], self.keep, positive, classes)
+            self._indices, self.class_names = found_binary
+        elif hard:
+            first = self.models[0].array
+            self._indices, classes = labels.of_classes(hard["label"], self.keep, first, classes)
+            self.models = [Model(labels.aligned(m.array, classes), flags) for m in self.models]
+            self.class_names = None if classes == list(map(str, range(len(classes)))) else classes
+
+    def _read_weights(self, array: Array) -> np.ndarray:
+        """Leaves out the rows of weight 0, and refuses all bad weights but the missing ones."""
+        axes = len(array.shape)
+        weights = self._spread(array.reader(axes)(0, math.prod(array.shape)).astype(float))
+        valid = ((weights >= 0) & (weights < np.inf)) | self._spread(array.missing(axes))
+        if (bad := self.keep & ~valid).any():
+            row = self._own_row(array, bad)
+            cause = (
+                f"{array.subject('weight')} is negative or infinite in {array.place(row, axes)}."
+            )
+            raise ValueError(f"{array.origin}: {array.bad_cell(row) or cause}")
+        self.keep &= weights != 0
+        return weights
+
+    def _drop(self, lacking: list[tuple[str, Array, np.ndarray]]) -> None:
+        """Refuses rows that lack a value, or leaves them out of every model's rows."""
+        before = np.count_nonzero(self.keep)
+        for role, array, missing in lacking:
+            if (missing := missing & self.keep).any() and not self.flags.drop_missing:
+                place = array.place(self._own_row(array, missing), len(self._samples))
+                raise ValueError(
+                    f"{array.origin}: {array.subject(role)} has no value in {place}. Fill it in, "
+                    f"or pass --drop-missing to leave out such rows ({missing.sum():,} of "
+                    f"{before:,})."
+                )
+            self.keep &= ~missing
+        if self.flags.drop_missing:
+            counted = self.keep.copy()
+            for model in self.models:
+                # A model with no values at all is invalid, and takes no row from the others.
+                if (counted & ~(missing := model.array.missing(len(self._samples)))).any():
+                    self.keep &= ~missing
+        self.rows = int(np.count_nonzero(self.keep))
+        self.dropped = int(before) - self.rows
+        if self.dropped:
+            console.say(f"dropped {self.dropped:,} of {before:,} rows, which lack a value")
+        if not self.rows:
+            raise ValueError(
+                f"{self._truth.origin}: no row counts. Each is empty, ignored, dropped or of "
+                "weight 0."
+            )
+
+    def _spread(self, values: np.ndarray) -> np.ndarray:
+        """One value a row, from one a row or one a sequence."""
+        repeats = len(self.keep) // len(values)
+        return values if repeats == 1 else values.repeat(repeats)
+
+    def _own_row(self, array: Array, rows: np.ndarray) -> int:
+        """The first of these rows, as counted in an array that `_spread` may have repeated."""
+        return int(rows.argmax()) // max(1, len(self.keep) // math.prod(array.shape))
+
+    def _kept(self, names: Names) -> Names:
+        codes = self._spread(names.codes)[self.keep]
+        used = np.bincount(codes, minlength=len(names.values)) > 0
+        renumbered = (np.cumsum(used) - 1).astype(np.min_scalar_type(-len(used) - 1))
+        return Names(names.values[used], renumbered[codes])
+
+
+def rows_in_use(arrays: list[Array], samples: tuple[int, ...]) -> np.ndarray:
+    """False for the rows that are empty in every file, as spreadsheets leave them."""
+    tables = {array.table: array for array in arrays if isinstance(array, Columns)}
+    if not all(isinstance(array, Columns) for array in arrays):
+        return np.ones(math.prod(samples), bool)
+    return ~np.logical_and.reduce([array.blank() for array in tables.values()])
+
+
+def _shared_column(one: Array, other: Array) -> str | None:
+    """A column that a pattern matched, although it has another use."""
+    if one.path != other.path or len(one.columns) < 2:
+        return None
+    return next((name for name in one.columns if name in other.columns), None)

@@ -1,0 +1,75 @@
+"""The flags that say where the data are."""
+
+import dataclasses
+
+from jaxcal.cli import sources
+
+DEFAULT_MEMORY = 500
+
+
+@dataclasses.dataclass(frozen=True)
+class Flags:
+    """The input flags of a command, by their names. `models` is what --logits or --probs gave."""
+
+    file: str | None
+    models: list[str]
+    is_logits: bool
+    labels: str = ""
+    predicted: str | None = None
+    positive: str | None = None
+    classes: list[str] | None = None
+    weights: str | None = None
+    sampling_weights: str | None = None
+    groups: str | None = None
+    by: str | None = None
+    ignore_label: list[str] = dataclasses.field(default_factory=list)
+    drop_missing: bool = False
+    skip_lines: int = 0
+    decimal_comma: bool = False
+    encoding: str | None = None
+    max_memory: float = DEFAULT_MEMORY
+
+    @property
+    def flag(self) -> str:
+        return "--logits" if self.is_logits else "--probs"
+
+    @property
+    def keyword(self) -> str:
+        """The library's name for the predictions."""
+        return "logits" if self.is_logits else "y_pred"
+
+    def sources(self, whole: bool = False) -> sources.Sources:
+        """Opens the files. With `whole`, what is past --max-memory will be refused."""
+        dialect = sources.Dialect(self.skip_lines, self.decimal_comma, self.encoding or "utf-8")
+        return sources.Sources(self.file, dialect, self.max_memory, whole)
+
+    def words(self, model: str) -> list[str]:
+        """The arguments with which `jaxcal fit` reads the same data, for one model."""
+        words = [] if self.file is None else ["./" * self.file.startswith("-") + self.file]
+        given = [
+            ("--labels", self.labels),
+            (self.flag, model),
+            ("--predicted", self.predicted),
+            ("--positive", self.positive),
+            ("--classes", self.classes and ",".join(self.classes)),
+            ("--weights", self.weights),
+            ("--sampling-weights", self.sampling_weights),
+            ("--groups", self.groups),
+            *(("--ignore-label", label) for label in self.ignore_label),
+            ("--encoding", self.encoding),
+            ("--skip-lines", str(self.skip_lines) if self.skip_lines else None),
+            (
+                "--max-memory",
+                f"{self.max_memory:.15g}" if self.max_memory > DEFAULT_MEMORY else None,
+            ),
+        ]
+        for flag, value in given:
+            if isinstance(value, str):
+                words += option(flag, value)
+        words += ["--drop-missing"] * self.drop_missing
+        return words + ["--decimal-comma"] * self.decimal_comma
+
+
+def option(flag: str, value: str) -> list[str]:
+    """A flag and its value, in a form that is parsed back even if the value starts with a dash."""
+    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
