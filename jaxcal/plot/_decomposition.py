@@ -8,6 +8,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from jaxcal import Fault, InputError
 from jaxcal.plot import _canvas
 
 _MOST_NAMED_STEPS = 12
@@ -47,9 +48,11 @@ def decomposition_curve(
     total, refinement = (_series(decomposition, key) for key in ("total_loss", "refinement_loss"))
     given = np.arange(len(total)) if steps is None else np.asarray(steps)
     if given.shape != total.shape:
-        raise ValueError(
+        raise InputError(
             f"steps has shape {given.shape}, but there are {len(total)} checkpoints. Give one "
-            "step for each."
+            "step for each.",
+            argument="steps",
+            fault=Fault.SHAPE,
         )
     named = given.dtype.kind not in "iuf"
     x = np.arange(len(total)) if named else given
@@ -93,5 +96,9 @@ def _series(decomposition: Any, key: str) -> np.ndarray:
         ) from None
     series = np.atleast_1d(np.asarray(values, np.float64))
     if series.ndim != 1 or not series.size:
-        raise ValueError(f"{key} must have one value a checkpoint, got shape {series.shape}.")
+        raise InputError(
+            f"{key} must have one value a checkpoint, got shape {series.shape}.",
+            argument="decomposition",
+            fault=Fault.SHAPE,
+        )
     return np.where(np.isfinite(series), series, np.nan)

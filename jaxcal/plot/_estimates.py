@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxcal import Fault, InputError
 from jaxcal.plot import _canvas
 
 
@@ -144,10 +145,18 @@ def selection_estimates(
             f"jaxcal.sklearn.correct_search, got {type(result).__name__}."
         )
     if np.ndim(result.best):
-        raise ValueError(f"result is a batch, of shape {np.shape(result.best)}. Pass one member.")
+        raise InputError(
+            f"result is a batch, of shape {np.shape(result.best)}. Pass one member.",
+            argument="result",
+            fault=Fault.SHAPE,
+        )
     best, known = int(result.best), None if names is None else _canvas.texts(names)
     if known is not None and (isinstance(names, str) or not 0 <= best < len(known)):
-        raise ValueError(f"names must name every candidate, and the best has index {best}.")
+        raise InputError(
+            f"names must name every candidate, and the best has index {best}.",
+            argument="names",
+            fault=Fault.SHAPE,
+        )
     loss, error = float(result.tibshirani.corrected_loss), float(result.tibshirani.standard_error)
     low, high = np.asarray(result.bootstrap.interval).tolist()
     optimistic = result.cv_score if hasattr(result, "cv_score") else result.cv_loss
@@ -192,7 +201,11 @@ def _draw(rows: list[_Row], xlabel: str, ax: Axes | None, reference: float | Non
 
 def _entry(entries: Mapping[str, Any], metric: str | None) -> Any:
     if metric not in entries:
-        raise ValueError(f"metric must name the entry to draw, one of {list(entries)}: {metric!r}.")
+        raise InputError(
+            f"metric must name the entry to draw, one of {list(entries)}: {metric!r}.",
+            argument="metric",
+            fault=Fault.OPTION,
+        )
     return entries[metric]
 
 
@@ -201,10 +214,18 @@ def _column(field: Any, metric: str | None) -> np.ndarray:
     if isinstance(field, Mapping):
         field = _entry(field, metric)
     elif metric is not None:
-        raise ValueError(f"metric={metric!r} names an entry of a dict, but the result has none.")
+        raise InputError(
+            f"metric={metric!r} names an entry of a dict, but the result has none.",
+            argument="metric",
+            fault=Fault.OPTION,
+        )
     values = np.asarray(field, np.float64)
     if values.ndim != 1 or not values.size:
-        raise ValueError(f"result must have one number for each row, got shape {values.shape}.")
+        raise InputError(
+            f"result must have one number for each row, got shape {values.shape}.",
+            argument="result",
+            fault=Fault.SHAPE,
+        )
     return values
 
 
@@ -212,5 +233,9 @@ def _names(names: Iterable[object] | None, count: int, noun: str) -> list[str]:
     if names is None:
         return [f"{noun} {i}" for i in range(count)]
     if isinstance(names, str) or len(given := _canvas.texts(names)) != count:
-        raise ValueError(f"names must have one name for each of the {count} {noun.lower()}s.")
+        raise InputError(
+            f"names must have one name for each of the {count} {noun.lower()}s.",
+            argument="names",
+            fault=Fault.SHAPE,
+        )
     return given

@@ -9,6 +9,7 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 
 import jaxcal
+from jaxcal import Fault, InputError
 from jaxcal.plot import _canvas
 
 _Z_95 = 1.959964
@@ -75,7 +76,11 @@ def reliability_diagram(
     """
     names, curves = _read_curves(curve, calibrated, labels)
     if scale not in ("linear", "logit", "auto"):
-        raise ValueError(f"scale must be 'linear', 'logit' or 'auto', got {scale!r}.")
+        raise InputError(
+            f"scale must be 'linear', 'logit' or 'auto', got {scale!r}.",
+            argument="scale",
+            fault=Fault.OPTION,
+        )
     is_logit = any(map(_is_extreme, curves)) if scale == "auto" else scale == "logit"
 
     ax = _canvas.axes(ax, (5.2, 5.8))
@@ -136,13 +141,21 @@ def _read_curves(
     """The names and the curves, from either way to pass them."""
     if isinstance(curve, Mapping):
         if calibrated is not None or not curve:
-            raise ValueError("curve, as a dict, must hold every curve to draw, and at least one.")
+            raise InputError(
+                "curve, as a dict, must hold every curve to draw, and at least one.",
+                argument="curve",
+                fault=Fault.OPTION,
+            )
         return list(curve), [_read_curve(each, f"curve[{key!r}]") for key, each in curve.items()]
     curves = [_read_curve(curve, "curve")]
     if calibrated is not None:
         curves.append(_read_curve(calibrated, "calibrated"))
     if isinstance(labels, str) or len(labels) < len(curves):
-        raise ValueError(f"labels must be a sequence with a name for each curve, got {labels!r}.")
+        raise InputError(
+            f"labels must be a sequence with a name for each curve, got {labels!r}.",
+            argument="labels",
+            fault=Fault.SHAPE,
+        )
     return labels, curves
 
 
@@ -154,9 +167,15 @@ def _read_curve(curve: object, name: str) -> _Bins:
         )
     bins = _Bins(*(np.asarray(getattr(curve, field), np.float64) for field in _Bins._fields))
     if bins.counts.ndim != 1:
-        raise ValueError(f"{name} is a batch of curves, of shape {bins.counts.shape}. Pass one.")
+        raise InputError(
+            f"{name} is a batch of curves, of shape {bins.counts.shape}. Pass one.",
+            argument=name,
+            fault=Fault.SHAPE,
+        )
     if not (bins.counts > 0).any():
-        raise ValueError(f"{name} has no rows: its input was empty or invalid.")
+        raise InputError(
+            f"{name} has no rows: its input was empty or invalid.", argument=name, fault=Fault.EMPTY
+        )
     return bins
 
 
