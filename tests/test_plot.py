@@ -177,13 +177,13 @@ class TestLogOdds:
 
 
 class TestIntervals:
-    COMPARISON = SimpleNamespace(
+    COMPARISON = jaxcal.Comparison(*[None] * len(jaxcal.Comparison._fields))._replace(
         difference=[0.02, 0, -0.01],
         low=[0.01, 0, -0.03],
         high=[0.04, 0, 0.01],
         p_value=[0.002, 1, 0.4],
     )
-    SLOPES = SimpleNamespace(value=[0.9, NAN, 0.5], low=[0.8, NAN, 0.4], high=[1.1, NAN, 0.6])
+    SLOPES = jaxcal.Estimate([0.9, NAN, 0.5], [0.1, NAN, 0.1], [0.8, NAN, 0.4], [1.1, NAN, 0.6])
 
     def test_paired_differences(self):
         ax = plot.paired_differences(self.COMPARISON, [AWKWARD, "b", "c"], xlabel=AWKWARD)
@@ -203,7 +203,7 @@ class TestIntervals:
         assert list(ax.lines[0].get_xdata()) == [1, 1]
 
     def test_an_entry_of_a_dict_outside_or_inside_the_result(self):
-        inside = SimpleNamespace(**{key: {"slope": x} for key, x in vars(self.SLOPES).items()})
+        inside = jaxcal.Estimate(*({"slope": x} for x in self.SLOPES))
         for result in (inside, {"slope": self.SLOPES}):
             assert bars(plot.subgroup_estimates(result, metric="slope"))[0] == [0.8, 1.1]
             with pytest.raises(ValueError, match=r"one of \['slope'\]"):

@@ -1,13 +1,18 @@
 """Estimates with their intervals, one to a row: of models, of subgroups, and of a winner."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
 
+import jaxcal
 from jaxcal import Fault, InputError
 from jaxcal.plot import _canvas
+
+if TYPE_CHECKING:
+    from jaxcal.sklearn import SearchCorrection
 
 
 class _Row(NamedTuple):
@@ -21,7 +26,7 @@ class _Row(NamedTuple):
 
 
 def paired_differences(
-    result: Any,
+    result: jaxcal.Comparison,
     names: Iterable[object] | None = None,
     *,
     metric: str | None = None,
@@ -45,13 +50,13 @@ def paired_differences(
     Example:
         >>> import jax
         >>> from jaxcal import plot
-        >>> y, p = [0, 1, 0, 1], [[0.4, 0.6, 0.3, 0.5], [0.2, 0.9, 0.1, 0.7]]
+        >>> y, p = [0, 1, 0, 1] * 10, [[0.4, 0.6, 0.3, 0.5] * 10, [0.2, 0.9, 0.1, 0.7] * 10]
         >>> result = jaxcal.compare(jax.random.key(0), jaxcal.log_loss, y, p)
         >>> ax = plot.paired_differences(result, ["Forest", "Boosting"])
         >>> [label.get_text() for label in ax.get_yticklabels()]
         ['Forest', 'Boosting']
     """
-    if not hasattr(result, "difference"):
+    if not isinstance(result, jaxcal.Comparison):
         raise TypeError(f"result must come from jaxcal.compare, got {type(result).__name__}.")
     fields = (result.difference, result.low, result.high, result.p_value)
     difference, low, high, p_value = (_column(field, metric) for field in fields)
@@ -67,7 +72,7 @@ def paired_differences(
 
 
 def subgroup_estimates(
-    result: Any,
+    result: jaxcal.BootstrapInterval | jaxcal.Estimate | Mapping[str, object] | ArrayLike,
     names: Iterable[object] | None = None,
     *,
     metric: str | None = None,
@@ -80,9 +85,8 @@ def subgroup_estimates(
     A subgroup whose estimate is NaN keeps its row, marked "no estimate".
 
     Args:
-        result: From `jaxcal.by_group`: anything with a `value`, a `low` and a `high` for each
-            subgroup, such as the intervals of `jaxcal.bootstrap` or the slopes of
-            `jaxcal.calibration_summary`; or an array of bare values.
+        result: From `jaxcal.by_group`: the intervals of `jaxcal.bootstrap`, those of
+            `jaxcal.calibration_summary`, or the bare values of any other metric.
         names: A name for each subgroup: `np.unique(by)`. By default "Group 0" and so on.
         metric: The entry to draw, if the metric returned a dict.
         reference: Where to draw a dashed line, such as 1 for a calibration slope.
@@ -102,7 +106,7 @@ def subgroup_estimates(
     """
     if isinstance(result, Mapping):
         result, metric = _entry(result, metric), None
-    if hasattr(result, "low"):
+    if isinstance(result, jaxcal.BootstrapInterval | jaxcal.Estimate):
         values, low, high = (_column(x, metric) for x in (result.value, result.low, result.high))
         bars = list(zip(low, high, strict=True))
     else:
@@ -113,7 +117,10 @@ def subgroup_estimates(
 
 
 def selection_estimates(
-    result: Any, names: Iterable[object] | None = None, *, ax: Axes | None = None
+    result: "jaxcal.CheckpointSelection | jaxcal.CrossValidation | SearchCorrection",
+    names: Iterable[object] | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draws the estimates of the winner's loss, from the optimistic ones to the corrected.
 
