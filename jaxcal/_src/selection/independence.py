@@ -41,8 +41,8 @@ def check_rows(weights: Any, rows: int) -> None:
     """Warns of too few rows to resample, as when each is the mean of one of three folds."""
     count = np.count_nonzero(np.broadcast_to(_on_host(weights), rows))
     if count < _FEW_ROWS:
-        message = f"With {count} rows, the interval is too narrow. Pass a loss for each sample."
-        warn(f"FEW_GROUPS: {message}", Caution.FEW_GROUPS)
+        message = f"With {count} rows, the interval is too narrow. Pass a loss for each sample"
+        warn(f"FEW_GROUPS: {message}, or use {_FEW_ROWS} folds or more.", Caution.FEW_GROUPS)
 
 
 def _on_host(weights: Any) -> np.ndarray:
