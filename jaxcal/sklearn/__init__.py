@@ -1,21 +1,31 @@
-"""Scorers, calibrators and a pipeline step for scikit-learn. They take and give NumPy arrays."""
+"""A calibrated classifier, scorers, transformers and search corrections for scikit-learn.
+
+They take and give NumPy arrays, and labels may be strings.
+"""
 
 from jaxcal._extras import needs
 
 with needs("sklearn"):
     from jaxcal.sklearn._calibrators import PlattScaling, TemperatureScaling
+    from jaxcal.sklearn._classifier import CalibratedClassifier
     from jaxcal.sklearn._out_of_fold import OutOfFoldProbabilities
     from jaxcal.sklearn._scorers import (
         calibration_error_scorer,
         calibration_loss_scorer,
+        intercept_refinement_scorer,
         ts_refinement_scorer,
     )
+    from jaxcal.sklearn._search import SearchCorrection, correct_search
 
 __all__ = [
+    "CalibratedClassifier",
     "OutOfFoldProbabilities",
     "PlattScaling",
+    "SearchCorrection",
     "TemperatureScaling",
     "calibration_error_scorer",
     "calibration_loss_scorer",
+    "correct_search",
+    "intercept_refinement_scorer",
     "ts_refinement_scorer",
 ]

@@ -3,14 +3,16 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn import get_config
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
-from sklearn.model_selection import cross_validate
-from sklearn.utils import _safe_indexing, get_tags, indexable
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone, is_classifier
+from sklearn.model_selection import check_cv
+from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.validation import check_is_fitted
 
-from jaxcal.sklearn._arrays import columns_of, probabilities_of
+from jaxcal import Fault, InputError
+from jaxcal.sklearn._folds import Splitter, aligned, held_out, routing_is_on
+from jaxcal.sklearn._predictions import floored, log_probabilities_of, probabilities_of
 
 
 class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
@@ -25,71 +27,79 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         cv: A number of stratified folds, a splitter or a list of splits. Each row must be held
             out exactly once.
         n_jobs: How many folds to fit at once.
+        log: Give log-probabilities, which a calibrator reads as logits and never clips. They come
+            from `predict_log_proba` where a probability underflows, and one of 0 is floored.
 
     Attributes:
         estimator_: The clone trained on all rows.
         classes_: The class of each output column, sorted.
 
+    References:
+        Platt, Probabilistic outputs for support vector machines, 1999.
+
     Example:
-        >>> from sklearn.ensemble import RandomForestClassifier
-        >>> from sklearn.pipeline import make_pipeline
-        >>> from jaxcal.sklearn import TemperatureScaling
-        >>> forest = OutOfFoldProbabilities(RandomForestClassifier())
-        >>> model = make_pipeline(forest, TemperatureScaling())
+        >>> from sklearn.naive_bayes import GaussianNB
+        >>> from jaxcal.sklearn import OutOfFoldProbabilities
+        >>> X, y = [[0], [1], [2], [3], [4], [5], [6], [7]], list("aababbab")
+        >>> OutOfFoldProbabilities(GaussianNB(), cv=2).fit_transform(X, y).shape
+        (8, 2)
     """
 
-    def __init__(self, estimator: Any, *, cv: Any = 5, n_jobs: int | None = None) -> None:
+    log = False  # For pickles that predate the parameter.
+
+    def __init__(
+        self,
+        estimator: BaseEstimator,
+        *,
+        cv: Splitter = 5,
+        n_jobs: int | None = None,
+        log: bool = False,
+    ) -> None:
         self.estimator = estimator
         self.cv = cv
         self.n_jobs = n_jobs
+        self.log = log
 
-    def fit(self, X: Any, y: Any, **params: Any) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Self:
         """Trains on all rows. `params` are for the classifier's `fit`, but `groups` is for `cv`."""
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(f"estimator must have predict_proba, and {self.estimator!r} does not.")
-        if _routing_is_on():
-            params = process_routing(self, "fit", **params)["estimator"]["fit"]
-        else:
-            params.pop("groups", None)
-        self.estimator_ = clone(self.estimator).fit(X, y, **params)
+        self.estimator_ = clone(self.estimator).fit(X, y, **self._route(params)[0])
         self.classes_ = np.sort(self.estimator_.classes_)
         return self
 
-    def fit_transform(self, X: Any, y: Any, **params: Any) -> np.ndarray:
+    def fit_transform(self, X: ArrayLike, y: ArrayLike, **params: Any) -> np.ndarray:
         """Fits, and returns out-of-fold probabilities: 0 for a class that a fold never saw."""
         self.fit(X, y, **params)
         X, y = indexable(X, y)
-        groups = None if _routing_is_on() else params.pop("groups", None)
-        # cross_val_predict would recode the labels, which breaks a class_weight that names them.
-        folds = cross_validate(
+        fit_params, split_params = self._route(params)
+        splitter = check_cv(self.cv, y, classifier=is_classifier(self.estimator))
+        held = held_out(
             self.estimator,
             X,
             y,
-            groups=groups,
-            scoring=_no_score,
-            cv=self.cv,
+            splitter.split(X, y, **split_params),
+            fit_params=fit_params,
+            response=log_probabilities_of if self.log else probabilities_of,
+            classes=self.classes_,
+            fill=-np.inf if self.log else 0,
             n_jobs=self.n_jobs,
-            params=params,
-            return_estimator=True,
-            return_indices=True,
-            error_score="raise",
         )
-        trains, tests = folds["indices"]["train"], folds["indices"]["test"]
-        held_out = np.concatenate([np.arange(len(y))[test] for test in tests])
-        if not np.array_equal(np.sort(held_out), np.arange(len(y))):
-            raise ValueError(f"cv must hold each row out exactly once, as KFold does: {self.cv!r}.")
-        probabilities = np.empty((len(y), len(self.classes_)))
-        for classifier, train, test in zip(folds["estimator"], trains, tests, strict=True):
-            rows = _safe_indexing(X, test)
-            if get_tags(classifier).input_tags.pairwise:
-                rows = _safe_indexing(rows, train, axis=1)
-            probabilities[test] = self._probabilities(classifier, rows)
-        return probabilities
+        order = np.argsort(held.rows)
+        if not np.array_equal(held.rows[order], np.arange(len(y))):
+            raise InputError(
+                f"cv must hold each row out exactly once, as KFold does: {self.cv!r}.",
+                argument="cv",
+                fault=Fault.FOLDS,
+            )
+        return floored(held.values[order]) if self.log else held.values[order]
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """Returns the probabilities of the clone trained on all rows."""
         check_is_fitted(self)
-        return self._probabilities(self.estimator_, X)
+        model = self.estimator_
+        own = floored(log_probabilities_of(model, X)) if self.log else probabilities_of(model, X)
+        return aligned(model, own, self.classes_, 0)
 
     @property
     def n_features_in_(self) -> int:
@@ -101,10 +111,11 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         """The classifier's feature names, if it has any."""
         return self.estimator_.feature_names_in_
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         """Names each output column after its class."""
         check_is_fitted(self)
-        return np.array([f"probability_{name}" for name in self.classes_], object)
+        prefix = "log_probability" if self.log else "probability"
+        return np.array([f"{prefix}_{name}" for name in self.classes_], object)
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Sends metadata to the classifier's `fit` and to the splitter."""
@@ -115,22 +126,16 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
             router.add(method_mapping=mapping, **{name: child})
         return router
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags = get_tags(self.estimator).input_tags
         tags.target_tags.required = True
         return tags
 
-    def _probabilities(self, classifier: Any, X: Any) -> np.ndarray:
-        own = probabilities_of(classifier, X)
-        probabilities = np.zeros((len(own), len(self.classes_)))
-        probabilities[:, columns_of(np.asarray(classifier.classes_), self.classes_)] = own
-        return probabilities
-
-
-def _routing_is_on() -> bool:
-    return bool(get_config()["enable_metadata_routing"])
-
-
-def _no_score(estimator: Any, X: Any, y: Any) -> float:
-    return 0.0
+    def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The keywords of the classifier's `fit`, and those of the splitter's `split`."""
+        if routing_is_on():
+            routed = process_routing(self, "fit", **params)
+            return routed["estimator"]["fit"], routed["cv"]["split"]
+        rest = {name: value for name, value in params.items() if name != "groups"}
+        return rest, {"groups": params.get("groups")}

@@ -7,35 +7,51 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.multiclass import unique_labels
 
 import jaxcal
-from jaxcal.sklearn._arrays import columns_of, padded_samples, probabilities_of, read_targets
+from jaxcal.sklearn import _predictions
+from jaxcal.sklearn._arrays import Weights, columns_of, read_targets
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class _Scorer:
-    """A loss of `predict_proba`, negated so that higher is better."""
+    """A loss of a classifier's probabilities, negated so that higher is better."""
 
     _name: str
-    _loss: Callable[..., Any]
+    _loss: Callable[..., jax.Array]
     _weight_request: bool | str | None = True
 
-    def __call__(self, estimator: Any, X: Any, y_true: Any, sample_weight: Any = None) -> float:
+    def __call__(
+        self,
+        estimator: BaseEstimator,
+        X: ArrayLike,
+        y_true: ArrayLike,
+        sample_weight: Weights = None,
+    ) -> float:
         """Scores a fitted classifier. A class that it never saw has probability 0."""
-        probabilities = probabilities_of(estimator, X)
-        labels, weights = read_targets(probabilities, y_true, sample_weight)
-        classes = np.asarray(estimator.classes_).tolist()
-        if (unseen := labels[(columns_of(labels, classes) < 0) & (weights != 0)]).size:
+        p = _predictions.probabilities_of(estimator, X)
+        labels, weights = read_targets(p, y_true, sample_weight)
+        classes, live = np.asarray(estimator.classes_).tolist(), weights != 0
+        if (unseen := labels[(columns_of(labels, classes) < 0) & live]).size:
             # unique_labels refuses what cannot be a class: NaN, fractions, numbers among names.
             classes += sorted(set(unique_labels(classes, unseen).tolist()) - set(classes))
+        y = columns_of(labels, classes)
         # A lone column would be read as the chance of a second class.
-        missing = max(len(classes), 2) - probabilities.shape[1]
-        probabilities = np.pad(probabilities, ((0, 0), (0, missing)))
-        y, p, w = padded_samples(columns_of(labels, classes), probabilities, weights)
-        return -float(self._loss(y, p, sample_weight=w))
+        missing = (0, 0), (0, max(len(classes), 2) - p.shape[1])
+        # The scale of the weights means nothing to a score in scikit-learn.
+        w = weights if (weights == weights.round()).all() else jaxcal.SamplingWeights(weights)
+        if self._loss is not _calibration_error:
+            logs = np.pad(_predictions.logs_of(estimator, X, p), missing, constant_values=-np.inf)
+            if _predictions.has_tails(p[live], logs[live]):
+                _predictions.warn_of_floor(logs, y, live)
+                return -float(self._loss(y, logits=_predictions.floored(logs), sample_weight=w))
+        return -float(self._loss(y, np.pad(p, missing), sample_weight=w))
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Returns a copy that, under metadata routing, takes weights, declines or renames them.
@@ -60,17 +76,34 @@ class _Scorer:
         return self._name
 
 
-def _calibration_error(y: np.ndarray, p: np.ndarray, *, sample_weight: np.ndarray) -> Any:
+def _calibration_error(y: np.ndarray, p: np.ndarray, *, sample_weight: Weights) -> jax.Array:
     """Judges the second class of two, as scikit-learn does, and otherwise the top label."""
     judged = p[:, 1] if p.shape[1] == 2 else p
     return jaxcal.calibration_error(y, judged, sample_weight=sample_weight)
 
 
+def _intercept_refinement(y: np.ndarray, p: np.ndarray | None = None, **data: Any) -> jax.Array:
+    return jaxcal.ts_refinement_loss(y, p, intercept=True, **data)
+
+
 ts_refinement_scorer = _Scorer("ts_refinement_scorer", jaxcal.ts_refinement_loss)
-"""Minus `jaxcal.ts_refinement_loss`: the log loss that the best temperature leaves."""
+"""Minus `jaxcal.ts_refinement_loss`: the log loss that the best temperature leaves.
+
+Pass it as `scoring=` to tune a model that will be temperature-scaled. It reads `predict_proba`,
+and `predict_log_proba` where a probability underflows.
+"""
+
+intercept_refinement_scorer = _Scorer("intercept_refinement_scorer", _intercept_refinement)
+"""Minus the log loss that the best temperature and intercept leave.
+
+Prefer it to `ts_refinement_scorer` when class weights or downsampling shift the model's logits.
+"""
 
 calibration_loss_scorer = _Scorer("calibration_loss_scorer", jaxcal.calibration_loss)
-"""Minus `jaxcal.calibration_loss`: the log loss that the best temperature removes."""
+"""Minus `jaxcal.calibration_loss`: the log loss that the best temperature removes.
+
+With `ts_refinement_scorer` it adds up to minus the log loss.
+"""
 
 calibration_error_scorer = _Scorer("calibration_error_scorer", _calibration_error)
 """Minus `jaxcal.calibration_error`: of `classes_[1]` if binary, else of the top label."""

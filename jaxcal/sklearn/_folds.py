@@ -1,0 +1,88 @@
+"""A classifier's predictions for rows that it was not trained on."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn import get_config
+from sklearn.base import BaseEstimator, clone
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import _safe_indexing, get_tags, indexable
+from sklearn.utils.parallel import Parallel, delayed
+
+from jaxcal.sklearn._arrays import columns_of
+
+Split = tuple[ArrayLike, ArrayLike]
+Splitter = int | BaseCrossValidator | Iterable[Split] | None
+Response = Callable[[BaseEstimator, ArrayLike], np.ndarray]
+
+
+class HeldOut(NamedTuple):
+    """Predictions for the held-out rows of each split in turn.
+
+    Attributes:
+        rows: The index of each row in the data.
+        values: A column for each class.
+        known: Whether the classifier that predicted the row knew that class.
+    """
+
+    rows: np.ndarray
+    values: np.ndarray
+    known: np.ndarray
+
+
+def routing_is_on() -> bool:
+    """Whether scikit-learn's metadata routing is enabled."""
+    return bool(get_config()["enable_metadata_routing"])
+
+
+def aligned(
+    classifier: BaseEstimator, values: np.ndarray, classes: np.ndarray, fill: float
+) -> np.ndarray:
+    """A classifier's columns in the order of `classes`, with `fill` for those that it lacks."""
+    result = np.full((len(values), len(classes)), fill, values.dtype)
+    result[:, columns_of(np.asarray(classifier.classes_), classes)] = values
+    return result
+
+
+def held_out(
+    estimator: BaseEstimator,
+    X: ArrayLike,
+    y: ArrayLike,
+    splits: Iterable[Split],
+    *,
+    fit_params: Mapping[str, Any],
+    response: Response,
+    classes: np.ndarray,
+    fill: float,
+    n_jobs: int | None,
+) -> HeldOut:
+    """Fits a clone on each split, and gathers its `response`, `aligned` to `classes`.
+
+    `cross_val_predict` would recode the labels, which breaks a `class_weight` that names them.
+    """
+    X, y = indexable(X, y)
+    every_row = np.arange(len(y))
+
+    def fold(train: np.ndarray, test: np.ndarray) -> HeldOut:
+        seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
+        if get_tags(estimator).input_tags.pairwise:
+            seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
+        params = {
+            name: _safe_indexing(*indexable(value), train) if _length(value) == len(y) else value
+            for name, value in fit_params.items()
+        }
+        classifier = clone(estimator).fit(seen, _safe_indexing(y, train), **params)
+        own = response(classifier, unseen)
+        known = aligned(classifier, np.ones(own.shape, bool), classes, False)
+        return HeldOut(test, aligned(classifier, own, classes, fill), known)
+
+    jobs = (delayed(fold)(every_row[train], every_row[test]) for train, test in splits)
+    return HeldOut(*map(np.concatenate, zip(*Parallel(n_jobs=n_jobs)(jobs), strict=True)))
+
+
+def _length(value: object) -> int | None:
+    """The rows of a keyword of `fit`, if it is an array, a table or a list."""
+    shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+    return shape[0] if shape else None
