@@ -84,6 +84,20 @@ def test_a_binary_calibrator_with_options():
     assert round_trip(fitted).shift == fitted.shift
 
 
+def test_a_floor_that_matters_is_named_in_the_fit():
+    class Soft(Calibrator):
+        def transform(self, logits):
+            return logits / 10
+
+        @classmethod
+        def estimate(cls, targets, logits, weights):
+            return cls()
+
+    assert Soft.fit([0, 1], [0.2, 0.0], sample_weight=[1, 0]).fitted_classes == 2
+    with pytest.warns(jaxcal.CalibrationWarning, match="FLOOR"):
+        Soft.fit([0, 1], [0.0, 0.7])
+
+
 def test_the_default_entry_keeps_each_kind_of_field():
     class Rich(Calibrator):
         layers: dict

@@ -63,6 +63,7 @@ def test_apply_to_bad_input():
     traced = jax.jit(jaxcal.apply_temperature_scaling)
     np.testing.assert_array_equal(traced(np.array([0.5, 3.0]), 1.0), [0.5, np.nan])
     assert np.isnan(traced(np.array([0.5, 0.7]), -1.0)).all()
+    assert np.isnan([jaxcal.Temperature(2.0, share)(0.9) for share in (-0.5, 1.5, np.nan)]).all()
 
 
 def test_calibrator_remembers_eps():

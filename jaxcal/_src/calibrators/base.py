@@ -229,6 +229,10 @@ class Calibrator(Record):
         """The number of classes, if the class or the fields' shapes fix it."""
         return 2 if self.binary_only else None
 
+    def _decomposition_keys(self) -> dict[str, jax.Array]:
+        """What it adds to the result of `decompose_with`."""
+        return {}
+
     def _calibrate(self, predictions: Predictions) -> Predictions:
         """The calibrated predictions in the same shape: as logits, if that is more exact."""
         given = _finite_logits(predictions, self.binary_only)

@@ -55,6 +55,9 @@ class Temperature(Calibrator):
     def summary(self) -> str:
         return f"T = {np.asarray(self.temperature, float):.5g}"
 
+    def _decomposition_keys(self) -> dict[str, jax.Array]:
+        return {"optimal_temperature": jnp.asarray(self.temperature)}
+
     def _calibrate(self, predictions: Predictions) -> Predictions:
         logits = tempering.tempered(predictions, self.temperature, self.smoothing)
         return as_logits(logits, predictions)

@@ -20,13 +20,13 @@ _MATERIAL_SMOOTHING = 1e-3
 def tempered(predictions: Predictions, temperature: Scalar, smoothing: Scalar) -> jax.Array:
     """`(..., k)` logits of (1 - s)·softmax(z / T) + s / k, normalised only where s > 0."""
     z = predictions.class_logits()
-    temperature = jnp.asarray(temperature, z.dtype)
-    temperature = temperature * jnp.where(arguments.in_range(temperature), 1, jnp.nan)
+    temperature, share = jnp.asarray(temperature, z.dtype), jnp.asarray(smoothing, z.dtype)
+    usable = arguments.in_range(temperature) & (share >= 0) & (share <= 1)
+    temperature = temperature * jnp.where(usable, 1, jnp.nan)
     d = z - lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True))
     # Masks stay out of the division, whose gradient would be 0·inf.
     masked = lax.stop_gradient(d / temperature) < _MASK
     u = jnp.where(masked, _MASK, jnp.where(masked, 0, d) / temperature)
-    share = jnp.asarray(smoothing, z.dtype)
     mixed = (1 - share) * jax.nn.softmax(u) + jnp.where(share > 0, share, 1) / z.shape[-1]
     return jnp.where(share > 0, jnp.log(mixed), u)
 

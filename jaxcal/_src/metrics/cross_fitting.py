@@ -10,7 +10,6 @@ import numpy as np
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.status import Caution, Status, warn_of, warn_of_floor
 from jaxcal._src.calibrators.base import Calibrator, calibrated
-from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
@@ -137,8 +136,8 @@ def _decompose(
     if folds is None:
         refinement, calibrator, floored = fit_and_score(weights, weights)
         parts = split_loss(total, refinement, calls.status_of(calibrator))
-        if isinstance(calibrator, Temperature):
-            parts["optimal_temperature"] = jnp.asarray(calibrator.temperature)
+        if isinstance(calibrator, Calibrator):  # A fit may return any function.
+            parts |= calibrator._decomposition_keys()
     else:
         folds = dealt(folds, samples, key)
         shares, statuses, floored = cross_fit(one_fold, weights, folds)
