@@ -158,6 +158,7 @@ def test_float64_binary_probabilities(method):
 
 
 @pytest.mark.slow
+@pytest.mark.flax
 def test_other_libraries_carry_it(data, fitted, loaded, tmp_path):
     flax = pytest.importorskip("flax.serialization")
     orbax = pytest.importorskip("orbax.checkpoint")
