@@ -7,6 +7,8 @@ import jaxcal
 from benchmarks import harness, peers
 from benchmarks.harness import Row, Tables, peer
 
+AT = np.linspace(-5, 5, 11, dtype=np.float32)  # The log-odds at which fitted curves are compared.
+
 
 def platt(n: int) -> Row:
     y, s = harness.binary(n)
@@ -21,18 +23,71 @@ def platt(n: int) -> Row:
     return harness.versus(f"Platt, {n:,} rows", ours, "scikit-learn", theirs, 1e-3)
 
 
-def isotonic(n: int) -> Row:
+def beta(n: int, dtype: str) -> Row:
     y, s = harness.binary(n)
-    at, wide = np.linspace(-5, 5, 11, dtype=np.float32), s.astype(np.float64)
-    labels, logits = jax.device_put((y, s))
-    module = peer("sklearn.isotonic")
+    p, at = (1 / (1 + np.exp(-x.astype(dtype))) for x in (s, AT))
+    module = peer("betacal")
     return harness.versus(
-        f"Isotonic, {n:,} rows",
-        lambda: jaxcal.fit_isotonic(labels, logits=logits)(logits=at),
+        f"Beta, {n:,} rows of {dtype}",
+        lambda: jaxcal.fit_beta(y, p)(at),
+        "betacal",
+        module and (lambda: module.BetaCalibration().fit(p, y).predict(at)),
+        2e-3,
+    )
+
+
+def spline(n: int) -> Row:
+    """Both are unpenalised, on the same ten knots. The peer is given them, outside its time."""
+    y, s = harness.binary(n)
+    knots = np.quantile(s, np.linspace(0, 1, 10)[1:-1], method="inverted_cdf")
+    module = peer("splinator.estimators")
+
+    def theirs() -> np.ndarray:
+        options = {"n_knots": None, "knots": knots, "monotonicity": "increasing", "C": 1e9}
+        model = module.LinearSplineLogisticRegression(**options)
+        return model.fit(s[:, None], y).predict(AT[:, None])
+
+    return harness.versus(
+        f"Spline, {n:,} rows",
+        lambda: jaxcal.fit_spline(y, logits=s, smoothness=0.0, l2=0.0)(logits=AT),
+        "splinator",
+        module and theirs,
+        1e-3 if n > 10_000 else 2e-2,  # On few rows a slope is at its bound, and the bounds differ.
+    )
+
+
+def isotonic(n: int, dtype: str) -> Row:
+    y, s = harness.binary(n)
+    s, module = s.astype(dtype), peer("sklearn.isotonic")
+    return harness.versus(
+        f"Isotonic, {n:,} rows of {dtype}",
+        lambda: jaxcal.fit_isotonic(y, logits=s)(logits=AT),
         "scikit-learn",
-        module and (lambda: module.IsotonicRegression().fit(wide, y).predict(at)),
+        module and (lambda: module.IsotonicRegression().fit(s, y).predict(AT)),
         1e-3,
     )
+
+
+def heads(case: str, lengths: list[int]) -> Row:
+    y, s = harness.binary(max(lengths))
+    s = s.clip(-9, 9)  # Within Platt's clip, which the peer does not have.
+    p = 1 / (1 + np.exp(-s))
+    given = {str(i): (y[:n], p[:n]) for i, n in enumerate(lengths)}
+    module = peer("sklearn.calibration")
+    jax.clear_caches()  # The cases share programs, and each is to show a true first call.
+    row = harness.versus(
+        case,
+        lambda: [(c.a, c.b) for c in jaxcal.fit_heads(given, smoothing=True, l2=0.0).values()],
+        "scikit-learn, in a loop",
+        module
+        and (lambda: -np.array([module._sigmoid_calibration(s[:n], y[:n]) for n in lengths])),
+        2e-3,
+    )
+    return {
+        "Case": case,
+        "Rows": sum(lengths),
+        "Heads × longest": len(lengths) * max(lengths),
+    } | row
 
 
 def error(n: int) -> Row:
@@ -66,5 +121,13 @@ def matrix(n: int) -> Row:
 
 def run(quick: bool) -> Tables:
     small, large = (500, 500) if quick else (10_000, 1_000_000)
-    rows = [platt(small), platt(large), error(large), matrix(small), isotonic(large)]
+    dtypes = ["float32"] if quick else ["float32", "float64"]
+    rows = [platt(small), platt(large), *(beta(large, dtype) for dtype in dtypes), spline(large)]
+    rows += [*(isotonic(large, dtype) for dtype in dtypes), error(large), matrix(small)]
     yield "Calibrators and metrics", rows
+
+    short = list(range(100, 103 if quick else 400))
+    cases = {f"{len(short)} short heads and one long": [*short, large]}
+    if not quick:
+        cases |= {"The short heads alone": short, "The long head alone": [large]}
+    yield "Platt curves for many heads", [heads(*case) for case in cases.items()]
