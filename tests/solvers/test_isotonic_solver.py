@@ -40,7 +40,11 @@ def solve(s, y, w):
 
 @pytest.mark.parametrize("name", CASES)
 def test_pooling_agrees_with_scipy(name):
-    s, y, w = (np.asarray(x, np.float32) for x in CASES[name])
+    check(*CASES[name])
+
+
+def check(*columns):
+    s, y, w = (np.asarray(x, np.float32) for x in columns)
     scores, values, run = map(np.asarray, solve(s, y, w))
     live = w > 0
     distinct, group = np.unique(s[live], return_inverse=True)
@@ -49,6 +53,13 @@ def test_pooling_agrees_with_scipy(name):
     at = np.searchsorted(distinct, scores[: live.sum()])
     np.testing.assert_allclose(values[: live.sum()], best.x[at], atol=2e-5)
     np.testing.assert_array_equal(np.sign(np.diff(values)), np.diff(run))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["noisy", "nothing to pool", "little to pool"])
+def test_blocks_that_move_to_a_shorter_array_twice(name):
+    s, y, w = (np.tile(x, 16) for x in CASES[name])
+    check(s + np.repeat(np.arange(16), N) * (1e-5 if name == "noisy" else 0), y, w)
 
 
 def test_rank_orders_by_both_keys_and_keeps_the_order_of_ties():

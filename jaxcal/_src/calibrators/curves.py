@@ -25,15 +25,15 @@ _MATERIAL = 0.05  # A change in a typical row's log-odds that is worth a warning
 
 def log_odds(predictions: Predictions) -> jax.Array:
     """Class 1's finite log-odds. Probabilities are clipped to [eps, 1 - eps]."""
-    binary, eps = predictions.positive_class(), predictions.eps
-    s = binary.logits()
+    binary = predictions.positive_class()
     if predictions.is_logits:
-        return jnp.clip(s, -_LARGEST, _LARGEST)
+        return jnp.clip(binary.logits(), -_LARGEST, _LARGEST)
+    p, q = binary.probabilities(), binary.complement()
     if not predictions.is_binary:
         # Where the second column has rounded to 1, only the first says how near 1 it is.
-        s = jnp.where(binary.complement() > 0, s, -predictions.logits()[..., 0])
-    limit = math.log1p(-eps) - math.log(eps)
-    return jnp.clip(s, -limit, limit)
+        q = jnp.where(q > 0, q, predictions.probabilities()[..., 0])
+    less = jnp.maximum(jnp.where(p < q, p, q), predictions.eps)
+    return jnp.where(p < q, 1, -1) * jnp.log(less / (1 - less))
 
 
 def may_be_fractional(inputs: Inputs) -> bool:
@@ -101,10 +101,13 @@ def solve(
 
     cautions = {}
     if not samples.raw.is_logits:
-        free = log_odds(dataclasses.replace(samples.predictions, eps=SMALLEST_EPS)).ravel()
+        free = samples._replace(raw=dataclasses.replace(samples.raw, eps=SMALLEST_EPS))
+        limit = math.log1p(-samples.raw.eps) - math.log(samples.raw.eps)
         # A true label of probability 0 has a warning of its own.
-        clipped = jnp.any(jnp.abs(free - problem.scores) > 1e-3) & ~samples.floored
-        cautions[Caution.CLIP] = moves(clipped, lambda: problem._replace(scores=free))
+        clipped = jnp.any(jnp.abs(problem.scores) > limit - 1e-3) & ~samples.floored
+        cautions[Caution.CLIP] = moves(
+            clipped, lambda: problem._replace(scores=log_odds(free.predictions).ravel())
+        )
     if fractional:
         counted = (problem.penalty + problem.bend > 0) | (smoothing is not None and smoothing)
         cautions[Caution.WEIGHTS_AS_COUNTS] = moves(

@@ -41,24 +41,12 @@ def pool(ranked: Ranked) -> tuple[jax.Array, jax.Array]:
     Rows of weight zero join the last run.
     """
     y, w = lax.stop_gradient((ranked.outcomes, ranked.weights))
-    n = y.size
-    index = lax.iota(jnp.int32, n)
+    index = lax.iota(jnp.int32, y.size)
     starts = jnp.roll(ranked.is_last, 1) & (w > 0)
-    few = n // _SHRINK if isinstance(n, int) and n >= _SHRINK_FROM_ROWS else 0
-    if few:
+    if _shorter(y.size):
         starts &= _rises_nearby(w * y, w, starts, ranked.is_last)
     blocks = _Blocks(index, jnp.stack([w * y, w]), starts, jnp.int32(0), jnp.array(True))
-    blocks = varying_like(blocks, blocks.sums[0, 0] + starts[0].astype(y.dtype))
-    large = _rounds(blocks, few)
-    run, mean = large.owner, ratio(*large.sums)
-    if few:
-        # What is left nearly always fits in a short array, where further rounds cost little.
-        renumbered = _numbers(large.starts)
-        sums = sum_runs(large.sums, renumbered, few)
-        small = large._replace(owner=large.owner[:few] * 0 + index[:few], sums=sums)
-        small = _rounds(small._replace(starts=sums[1] > 0), 0)
-        run = jnp.where(large.changed, _take(small.owner, _take(renumbered, run)), run)
-        mean = jnp.where(large.changed, jnp.pad(ratio(*small.sums), (0, n - few)), mean)
+    run, mean = _settle(varying_like(blocks, blocks.sums[0, 0] + starts[0].astype(y.dtype)))
     return _with_derivative(_take(mean, run), run, ranked.outcomes, ranked.weights), run
 
 
@@ -70,6 +58,30 @@ def sum_runs(values: jax.Array, run: jax.Array, count: int | None = None) -> jax
     slot = jnp.where(run == _take(heads, piece), count + piece, run)
     sums = jnp.zeros((count + heads.size, len(values)), values.dtype).at[slot].add(values.T)
     return sums[:count].at[heads].add(sums[count:]).T
+
+
+def _shorter(n: int) -> int:
+    """The length of the array to which `n` blocks move once they are few enough; 0 if none."""
+    return n // _SHRINK if isinstance(n, int) and n >= _SHRINK_FROM_ROWS else 0
+
+
+def _settle(blocks: _Blocks) -> tuple[jax.Array, jax.Array]:
+    """Each item's final block, and each final block's mean."""
+    n = blocks.owner.size
+    few = _shorter(n)
+    large = _rounds(blocks, few)
+    run, mean = large.owner, ratio(*large.sums)
+    if not few:
+        return run, mean
+    # What is left nearly always fits in a short array, where further rounds cost little.
+    renumbered = _numbers(large.starts)
+    sums = sum_runs(large.sums, renumbered, few)
+    owner = run[:few] * 0 + lax.iota(jnp.int32, few)
+    owner, means = _settle(large._replace(owner=owner, sums=sums, starts=sums[1] > 0))
+    return (
+        jnp.where(large.changed, _take(owner, _take(renumbered, run)), run),
+        jnp.where(large.changed, jnp.pad(means, (0, n - few)), mean),
+    )
 
 
 def _rises_nearby(wy: jax.Array, w: jax.Array, starts: jax.Array, ends: jax.Array) -> jax.Array:

@@ -73,16 +73,15 @@ def _line(problem: Problem, point: Point, status: jax.Array) -> Line:
 def _solve(
     problem: Problem, valid: jax.Array, max_iter: jax.Array, offset: bool
 ) -> tuple[Point, jax.Array]:
-    s, targets, weights = problem[:3]
-    low, high, separated, one_class, floor = inspect(problem)
+    s = problem.scores
+    low, high, mean_score, mean, separated, one_class, floor = inspect(problem)
     ends = problem.table(jnp.stack([low, high]))
     # Unpenalised, separated classes have no optimum: stop near the infimum of the loss.
     unbounded = one_class & (problem.pull_on_b == 0) if offset else problem.penalty == 0
     enough = jnp.where(separated & unbounded, floor + LOSS_SLACK, -jnp.inf)
 
-    mean = jnp.sum(weights * targets)
     level = jax.scipy.special.logit(jnp.clip(mean, 1e-4, 1 - 1e-4))
-    centre = problem.table(jnp.clip(jnp.sum(weights * s), low, high)[None])[:, 0]
+    centre = problem.table(jnp.clip(mean_score, low, high)[None])[:, 0]
     start = Point(jnp.maximum(problem.bounds(centre), 0), level, centre)
     if offset:
         start = Point(jnp.ones_like(centre), jnp.zeros_like(level), jnp.zeros_like(centre))

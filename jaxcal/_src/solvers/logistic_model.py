@@ -1,7 +1,7 @@
 """A penalised logistic regression on a few features of one score, and its passes over the data."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -99,29 +99,51 @@ class Expansion(NamedTuple):
         return -ratio(self.pull, self.stiffness) - dot(self.shift, d_a)
 
 
-def inspect(problem: Problem) -> tuple[jax.Array, ...]:
-    """The scores' range, whether a threshold separates the classes or one is absent, and the loss.
+class Overview(NamedTuple):
+    """What is known of a problem before the first step.
 
-    The loss is that of a step at the threshold.
+    Attributes:
+        low: The least score.
+        high: The greatest.
+        mean_score: Σ weight·score.
+        mean_target: Σ weight·target.
+        separated: Whether a threshold separates the classes, but for rows that lie on it.
+        one_class: Whether a class is absent.
+        floor: The loss of a step at that threshold.
     """
+
+    low: jax.Array
+    high: jax.Array
+    mean_score: jax.Array
+    mean_target: jax.Array
+    separated: jax.Array
+    one_class: jax.Array
+    floor: jax.Array
+
+
+def inspect(problem: Problem) -> Overview:
+    """The overview, in two light passes."""
 
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
         return [jnp.where((w > 0) & has, x, -jnp.inf) for has in (t < 1, t > 0) for x in (s, -s)]
 
-    reduce = functools.partial(reductions.reduce_last, fold=_FOLD)
-    high_0, low_0, high_1, low_1 = reduce(terms, (MAX,) * 4, *problem[:3])
+    high_0, low_0, high_1, low_1 = reductions.reduce_last(terms, (MAX,) * 4, *problem[:3], fold=4)
     high, low = jnp.maximum(high_0, high_1), -jnp.maximum(low_0, low_1)
     rising, falling = high_0 <= -low_1, high_1 <= -low_0
 
-    def tied(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        w = jnp.where(s == jnp.where(rising, high_0, high_1), w, 0)
-        return [w * t, w * (1 - t)]
+    def shares(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
+        tied = jnp.where(s == jnp.where(rising, high_0, high_1), w, 0)
+        return [tied * t, tied * (1 - t), w * s, w * t]
 
-    ones, zeros = reduce(tied, (SUM, SUM), *problem[:3])
+    ones, zeros, mean_score, mean_target = _in_blocks(
+        lambda block, reduce: reduce(shares, (SUM,) * 4, *block[:3], fold=_FOLD), problem
+    )
     entr = jax.scipy.special.entr
-    return (
+    return Overview(
         jnp.where(low <= high, low, 0),
         jnp.where(low <= high, high, 0),
+        mean_score,
+        mean_target,
         rising | falling,
         jnp.minimum(high_0, high_1) == -jnp.inf,
         entr(ones) + entr(zeros) - entr(ones + zeros),
@@ -131,18 +153,9 @@ def inspect(problem: Problem) -> tuple[jax.Array, ...]:
 def expand(problem: Problem, point: Point, *, differentiable: bool = False) -> Expansion:
     """Expands the objective at `point`, in one pass."""
     few = isinstance(jax.eval_shape(Problem.columns, problem, problem.scores), tuple)
-
-    def sums(
-        reduce: reductions.Reducer, s: jax.Array, w: jax.Array, t: jax.Array
-    ) -> list[jax.Array]:
-        block = problem._replace(scores=s[:, 0], targets=t, weights=w)
-        return (_sum_terms if few else _multiply)(block, point, reduce)
-
-    rows = problem.scores[:, None], problem.weights, problem.targets
+    sums = functools.partial(_sum_terms if few else _multiply, point)
     loss, g0, h0, g1, h1, h2 = (
-        sums(reductions.reduce_plainly, *rows)
-        if differentiable
-        else reductions.sum_blocks(sums, *rows, most_rows=_BLOCK_ROWS)
+        sums(problem, reductions.reduce_plainly) if differentiable else _in_blocks(sums, problem)
     )
     on_a, on_b, b = problem.penalty, problem.pull_on_b, point.intercept()
     # Eliminating the level leaves sums of positive terms, where a determinant would cancel.
@@ -171,6 +184,18 @@ def log1p_of_fraction(x: jax.Array) -> jax.Array:
     return z * functools.reduce(lambda rest, k: 2 / k + z * z * rest, range(11, 0, -2), 2 / 13)
 
 
+def _in_blocks(
+    sums: Callable[[Problem, reductions.Reducer], list[jax.Array]], problem: Problem
+) -> list[jax.Array]:
+    def of_block(
+        reduce: reductions.Reducer, s: jax.Array, w: jax.Array, t: jax.Array
+    ) -> list[jax.Array]:
+        return sums(problem._replace(scores=s[:, 0], targets=t, weights=w), reduce)
+
+    rows = problem.scores[:, None], problem.weights, problem.targets
+    return reductions.sum_blocks(of_block, *rows, most_rows=_BLOCK_ROWS)
+
+
 def _row_terms(u: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
     """Each row's loss at log-odds `u`, and its two derivatives."""
     sign = jnp.where(u >= 0, 1, -1).astype(u.dtype)
@@ -181,7 +206,7 @@ def _row_terms(u: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
     return [loss, w * sign * (against - unlikely), w * unlikely * (1 - unlikely)]
 
 
-def _sum_terms(problem: Problem, point: Point, reduce: reductions.Reducer) -> list[jax.Array]:
+def _sum_terms(point: Point, problem: Problem, reduce: reductions.Reducer) -> list[jax.Array]:
     """The sums over few features, fused with no array between."""
     size = len(point.a)
     pairs = [(i, j) for i in range(size) for j in range(i + 1)]
@@ -199,7 +224,7 @@ def _sum_terms(problem: Problem, point: Point, reduce: reductions.Reducer) -> li
     return [*sums[:3], jnp.array(g1), jnp.array(h1), jnp.array(square)]
 
 
-def _multiply(problem: Problem, point: Point, _: reductions.Reducer) -> list[jax.Array]:
+def _multiply(point: Point, problem: Problem, _: reductions.Reducer) -> list[jax.Array]:
     """The sums over many features, as matrix products."""
     x = problem.table(problem.scores) - point.centre[:, None]
     loss, residual, curvature = _row_terms(dot(point.a, x) + point.level, *problem[1:3])
