@@ -16,6 +16,11 @@ def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
 
 
+def sums(*terms: jax.Array) -> jax.Array:
+    """The sum of each vector. One reduction compiles in the time of any one of them alone."""
+    return jnp.sum(jnp.stack(terms), axis=-1)
+
+
 def log1p(x: jax.Array) -> jax.Array:
     """log(1 + x) for x ≥ 0. XLA's own is not vectorised on a CPU, and would dominate a pass."""
     if x.dtype == jnp.float64:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.errors import Fault
-from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.numerics import ratio, sums
 from jaxcal._src.calibrators.fine_scores import scores_of
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import Predictions
@@ -79,8 +79,8 @@ def auc_by_weights(samples: Samples) -> Callable[[jax.Array], calls.Flagged]:
     y = order.arrange(y)
 
     def auc(weights: jax.Array) -> calls.Flagged:
-        w = order.arrange(weights)
-        return calls.Flagged(area(y, w, order), {Fault.ONE_CLASS: has_one_outcome(y, w)})
+        found, one_class = area(y, order.arrange(weights), order)
+        return calls.Flagged(found, {Fault.ONE_CLASS: one_class})
 
     return auc
 
@@ -101,17 +101,13 @@ def order_of(event: Predictions, weights: jax.Array) -> Order:
     return Order(ranked.outcomes, first, _take(last, first))
 
 
-def area(y: jax.Array, w: jax.Array, order: Order) -> jax.Array:
-    """The AUC of outcomes and weights that are in `order`."""
-    events, others = (ratio(x, jnp.sum(x)) for x in (w * y, w * (1 - y)))
+def area(y: jax.Array, w: jax.Array, order: Order) -> tuple[jax.Array, jax.Array]:
+    """The AUC of outcomes and weights that are in `order`, and whether there is only one outcome."""
+    others = w * (1 - y)
     upto = jnp.cumsum(others)
-    below = (_take(upto - others, order.first) + _take(upto, order.last)) / 2
-    return jnp.clip(jnp.sum(events * below), 0, 1)
-
-
-def has_one_outcome(y: jax.Array, w: jax.Array) -> jax.Array:
-    """Whether there are no events, or nothing else."""
-    return (jnp.sum(w * y) == 0) | (jnp.sum(w * (1 - y)) == 0)
+    below = ratio(_take(upto - others, order.first) + _take(upto, order.last), 2 * upto[-1])
+    wins, events = sums(w * y * below, w * y)
+    return jnp.minimum(ratio(wins, events), 1), (events == 0) | (upto[-1] == 0)
 
 
 def _take(values: jax.Array, index: jax.Array) -> jax.Array:

@@ -29,9 +29,11 @@ class Independence(NamedTuple):
     size: jax.Array
     flags: Flags
 
-    def spread(self, terms: jax.Array) -> jax.Array:
-        """√Σg², where g is a unit's sum of the rows' weighted `terms`."""
-        return jnp.sqrt(jnp.sum((self.units.sums(terms) if self.is_grouped else terms) ** 2))
+    def spreads(self, *terms: jax.Array) -> jax.Array:
+        """√Σg² for each vector of the rows' weighted terms, where g is a unit's sum of them."""
+        table = jnp.stack(terms)
+        table = jax.vmap(self.units.sums)(table) if self.is_grouped else table
+        return jnp.sqrt(jnp.sum(table**2, axis=1))
 
 
 def independence_of(samples: Samples) -> Independence:

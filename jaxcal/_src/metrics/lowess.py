@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.numerics import ratio, sums
 from jaxcal._src.passes.ranking import rank, sum_by_bin
 
 _SPAN = 2 / 3
@@ -26,18 +26,20 @@ def smoothed_gaps(
         w: Weights.
         tie_start: For each row, the first row with the same p.
     """
-    live, total = w > 0, jnp.sum(w)
-    one_row = jnp.min(w, where=live, initial=1)
-    highest = jnp.max(p, where=live, initial=0)
+    live, upto = w > 0, jnp.cumsum(w)
+    total, highest = upto[-1], jnp.max(p, where=live, initial=0)
+    one_row = lax.stop_gradient(jnp.min(w, where=live, initial=1))
     p = jnp.where(live, p, highest)
-    cell = _cells(ratio(jnp.cumsum(w) - w, total), ratio(p - p[0], highest - p[0]), tie_start)
-    mass, moment, events = (sum_by_bin(x, cell, _CELLS) for x in (w, w * p, w * y))
+    cell = _cells(ratio(upto - w, total), ratio(p - p[0], highest - p[0]), tie_start)
+    mass, moment, events = jax.vmap(lambda x: sum_by_bin(x, cell, _CELLS))(
+        jnp.stack([w, w * p, w * y])
+    )
     centre = ratio(moment, mass)
     nearest = jnp.maximum(jnp.floor(_SPAN * total / one_row * (1 + 1e-6)), 1) * one_row
     level, slope = _local_lines(centre, ratio(events, mass), mass, nearest)
     gap = jnp.where(live, jnp.abs(level[cell] + slope[cell] * (p - centre[cell]) - p), 0)
-    e50, e90 = _quantiles(gap, w, one_row, jnp.array([0.5, 0.9], w.dtype))
-    return {"ici": ratio(jnp.sum(w * gap), total), "e50": e50, "e90": e90, "emax": jnp.max(gap)}
+    e50, e90, emax = _quantiles(gap, w, total, one_row)
+    return {"ici": ratio(jnp.sum(w * gap), total), "e50": e50, "e90": e90, "emax": emax}
 
 
 def _cells(share: jax.Array, place: jax.Array, tie_start: jax.Array) -> jax.Array:
@@ -59,21 +61,23 @@ def _local_lines(
         radius = jnp.maximum(jnp.min(jnp.maximum(at - x, ends - at)), 1e-30)
         d = jnp.clip(x - at, -radius, radius) / radius
         kernel = mass * (1 - jnp.abs(d) ** 3) ** 3
-        kernel = ratio(kernel, jnp.sum(kernel))
-        middle, mean = jnp.sum(kernel * d), jnp.sum(kernel * y)
-        spread = jnp.sum(kernel * (d - middle) ** 2)
-        slope = ratio(jnp.sum(kernel * (d - middle) * y), jnp.where(spread > 1e-12, spread, 0))
+        total, middle, mean = sums(kernel, kernel * d, kernel * y)
+        middle, mean = ratio(middle, total), ratio(mean, total)
+        spread, rise = sums(kernel * (d - middle) ** 2, kernel * (d - middle) * (y - mean))
+        slope = ratio(rise, jnp.where(spread > 1e-12 * total, spread, 0))
         return mean - slope * middle, slope / radius
 
     return lax.map(fit, x, batch_size=27)
 
 
-def _quantiles(x: jax.Array, w: jax.Array, one_row: jax.Array, shares: jax.Array) -> jax.Array:
-    """NumPy's interpolated quantiles, as if each row were repeated by its weight."""
-    ranked = rank(x, None, x, w / one_row)
-    upto = jnp.cumsum(ranked.weights)
-    place = shares * (upto[-1] - 1)
+def _quantiles(x: jax.Array, w: jax.Array, total: jax.Array, one_row: jax.Array) -> jax.Array:
+    """NumPy's median, 90th percentile and maximum, as if each row were repeated by its weight."""
+    ranked = rank(x, None, x, w)
+    place = jnp.array([0.5, 0.9], x.dtype) * (total / one_row - 1)
     below = jnp.floor(place)
-    rows = jnp.sum(upto <= jnp.stack([below, below + 1])[..., None] + 0.5, axis=-1)
-    low, high = ranked.outcomes[jnp.clip(rows, 0, jnp.sum(w > 0) - 1)]
-    return low + (place - below) * (high - low)
+    wanted = jnp.concatenate([below + 0.5, below + 1.5, jnp.full(1, jnp.inf, x.dtype)]) * one_row
+    # Each is the largest value with no more than the wanted weight before it.
+    before = jnp.cumsum(ranked.weights) - ranked.weights
+    reached = (before[None] <= wanted[:, None]) & (ranked.weights > 0)[None]
+    found = jnp.max(jnp.where(reached, ranked.outcomes[None], 0), axis=1)
+    return jnp.append(found[:2] + (place - below) * (found[2:4] - found[:2]), found[4])

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.special import ndtr
 
-from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.numerics import ratio, sums
 from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import read_inputs
@@ -97,17 +97,17 @@ def _test(samples: Samples) -> calls.Flagged:
     # Read only where a group of ties ends, so that the order within it cannot matter.
     path = jnp.where(ranked.is_last, jnp.cumsum(steps), 0)
     kuiper, largest = _extents(jnp.max(path, initial=0), jnp.min(path, initial=0))
+    terms = residual * (1 - 2 * p)
+    if parts.are_counts:
+        scale, terms_scale = jnp.sqrt(sums(w * p * q, w * p * q * (1 - 2 * p) ** 2))
+    else:
+        scale, terms_scale = parts.spreads(residual, terms)
     if samples.groups is not None:
         units = units_of(ranked.weights > 0, samples.groups.ravel()[ranked.outcomes])
         p_values = _flipped_p_values(lax.stop_gradient(steps), units.of_row, ranked.is_last)
     else:
-        scale = jnp.sqrt(jnp.sum(w * p * q)) if parts.are_counts else parts.spread(residual)
         p_values = _brownian_p_values(kuiper, largest, scale)
-    terms = residual * (1 - 2 * p)
-    if parts.are_counts:
-        z = jnp.sum(terms) / jnp.sqrt(jnp.sum(w * p * q * (1 - 2 * p) ** 2))
-    else:
-        z = jnp.sum(terms) / parts.spread(terms)
+    z = jnp.sum(terms) / terms_scale
     found = CalibrationTest(
         ratio(kuiper, samples.total),
         p_values[0],

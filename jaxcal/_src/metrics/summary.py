@@ -4,24 +4,27 @@ from typing import NamedTuple, TypedDict
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcal._src.base.errors import Fault
-from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.numerics import ratio, sums
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics import auc
+from jaxcal._src.metrics.forecasts import Forecasts
 from jaxcal._src.metrics.independence import Independence, independence_of
 from jaxcal._src.metrics.lowess import smoothed_gaps
 from jaxcal._src.passes import calls
 from jaxcal._src.resampling import student
 from jaxcal._src.resampling.draws import check_confidence
-from jaxcal._src.solvers.logistic import Problem, solve_intercept, solve_logistic
+from jaxcal._src.solvers.logistic import Line, Problem, solve_intercept, solve_logistic
 from jaxcal._src.solvers.logistic_model import inspect
 
+_NAMES = ("slope", "intercept", "in_the_large", "observed_to_expected")
 _MOST_STEPS = 100
 _LARGEST_SCORE = 1e15  # Infinite logits are placed here, where their squares are finite.
 _ADVICE: calls.Advice = {
@@ -133,74 +136,62 @@ def calibration_summary(
 def _summarize(samples: Samples, confidence: jax.Array) -> calls.Flagged:
     (y, event), w = auc.risk_of(samples), samples.weights.ravel()
     s, p = jnp.clip(event.logits(), -_LARGEST_SCORE, _LARGEST_SCORE), event.probabilities()
-    parts, one_class = independence_of(samples), auc.has_one_outcome(y, w)
     problem = Problem(s, y, ratio(w, samples.total), jnp.zeros((), w.dtype))
-    low, high, separated, *_ = inspect(lax.stop_gradient(problem))
-    usable = samples.valid & ~one_class
-    line = solve_logistic(problem, usable & ~separated, _MOST_STEPS)
-    offset = solve_intercept(problem, usable, _MOST_STEPS)
-    status = jnp.where(low == high, Status.NO_SIGNAL, Status.SEPARABLE)
+    lowest, highest, separated, one_class, _ = inspect(lax.stop_gradient(problem))
+    line = solve_logistic(problem, samples.valid & ~separated, _MOST_STEPS)
+    offset = solve_intercept(problem, samples.valid & ~one_class, _MOST_STEPS)
+    status = jnp.where(lowest == highest, Status.NO_SIGNAL, Status.SEPARABLE)
     status = jnp.where(separated, status, line.status)
+    status = jnp.where(offset.status == Status.MAX_ITER, Status.MAX_ITER, status)
 
+    parts = independence_of(samples)
     reach = student.normal_reach(jnp.asarray(confidence, w.dtype))
     reach = reach if parts.are_counts else student.widened(reach, parts.size)
-    values = jnp.stack([line.a, line.b, offset.b, ratio(jnp.sum(w * y), jnp.sum(w * p))])
-    errors = jnp.stack(
-        [
-            *_line_errors(line.a * s + line.b, s, y, w, parts),
-            _offset_error(s + offset.b, y, w, parts),
-            _log_ratio_error(p, y, w, parts),
-        ]
-    )
-    place = jnp.arange(4)
-    values, errors = (jnp.where(separated & (place < 2), jnp.nan, x) for x in (values, errors))
-    ends = (
-        jnp.where(place == 3, values * jnp.exp(step), values + step)
+    values, errors = _estimates(line, offset.b, s, Forecasts(y, p, w), parts)
+    is_ratio, is_lost = np.arange(4) == 3, separated & (np.arange(4) < 2)
+    values, errors = (jnp.where(is_lost, jnp.nan, x) for x in (values, errors))
+    low, high = (
+        jnp.where(is_ratio, values * jnp.exp(jnp.where(is_ratio, step, 0)), values + step)
         for step in (-reach * errors, reach * errors)
     )
-    table = Estimate(values, jnp.where(place == 3, values * errors, errors), *ends)
-    names = ("slope", "intercept", "in_the_large", "observed_to_expected")
+    table = Estimate(values, jnp.where(is_ratio, values * errors, errors), low, high)
+    summary: dict[str, object] = {name: calls.member(table, i) for i, name in enumerate(_NAMES)}
 
     order = auc.order_of(event, w)
     p, y, w = map(order.arrange, (p, y, w))
-    summary = {name: calls.member(table, i) for i, name in enumerate(names)}
-    summary |= smoothed_gaps(p, y, w, order.first)  # type: ignore[arg-type]
-    status = jnp.where(offset.status == Status.MAX_ITER, Status.MAX_ITER, status).astype(jnp.int32)
-    flags = parts.flags | {
-        Fault.ONE_CLASS: one_class,
-        Fault.OPTION: ~((confidence > 0) & (confidence < 1)),
-    }
-    return calls.Flagged(summary | {"auc": auc.area(y, w, order), "status": status}, flags)
+    summary |= smoothed_gaps(p, y, w, order.first)
+    summary |= {"auc": auc.area(y, w, order)[0], "status": status.astype(jnp.int32)}
+    is_level = (confidence > 0) & (confidence < 1)
+    return calls.Flagged(
+        summary, parts.flags | {Fault.ONE_CLASS: one_class, Fault.OPTION: ~is_level}
+    )
 
 
-def _derivatives(u: jax.Array, y: jax.Array, w: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each row's weighted residual and curvature, at the log-odds `u`."""
-    q, rest = jax.nn.sigmoid(u), jax.nn.sigmoid(-u)
-    return w * (y * rest - (1 - y) * q), w * q * rest
-
-
-def _line_errors(
-    u: jax.Array, s: jax.Array, y: jax.Array, w: jax.Array, parts: Independence
+def _estimates(
+    line: Line, shift: jax.Array, s: jax.Array, forecasts: Forecasts, parts: Independence
 ) -> tuple[jax.Array, jax.Array]:
-    """Those of slope and intercept. About the scores' weighted centre the Hessian is diagonal."""
-    residual, curvature = _derivatives(u, y, w)
-    mass = jnp.sum(curvature)
-    centre = jnp.sum(curvature * s) / mass
+    """The values of `_NAMES` and their standard errors, that of the ratio for its logarithm."""
+    y, p, w = forecasts
+
+    def derivatives(log_odds: jax.Array) -> tuple[jax.Array, jax.Array]:
+        q, rest = jax.nn.sigmoid(log_odds), jax.nn.sigmoid(-log_odds)
+        return w * (y * rest - (1 - y) * q), w * q * rest
+
+    residual, curvature = derivatives(line.a * s + line.b)
+    shift_residual, shift_curvature = derivatives(s + shift)
+    mass, lever, shift_mass, observed, others, expected = sums(
+        curvature, curvature * s, shift_curvature, w * y, w * (1 - y), w * p
+    )
+    # About this centre the Hessian of the line is diagonal.
+    centre = ratio(lever, mass)
     moment = jnp.sum(curvature * (s - centre) ** 2)
+    moment = jnp.where(moment > 0, moment, 1)
+    values = jnp.stack([line.a, line.b, shift, observed / expected])
     if parts.are_counts:
-        return lax.rsqrt(moment), jnp.sqrt(1 / mass + centre**2 / moment)
+        of_ratio = others / (observed + others) / observed
+        variances = [1 / moment, 1 / mass + centre**2 / moment, 1 / shift_mass, of_ratio]
+        return values, jnp.sqrt(jnp.stack(variances))
     on_slope = residual * (s - centre) / moment
-    return parts.spread(on_slope), parts.spread(residual / mass - centre * on_slope)
-
-
-def _offset_error(u: jax.Array, y: jax.Array, w: jax.Array, parts: Independence) -> jax.Array:
-    residual, curvature = _derivatives(u, y, w)
-    mass = jnp.sum(curvature)
-    return lax.rsqrt(mass) if parts.are_counts else parts.spread(residual / mass)
-
-
-def _log_ratio_error(p: jax.Array, y: jax.Array, w: jax.Array, parts: Independence) -> jax.Array:
-    observed = jnp.sum(w * y)
-    if parts.are_counts:
-        return jnp.sqrt(jnp.sum(w * (1 - y)) / jnp.sum(w) / observed)
-    return parts.spread(w * (y / observed - p / jnp.sum(w * p)))
+    on_intercept = residual / mass - centre * on_slope
+    on_ratio = w * (y / observed - p / expected)
+    return values, parts.spreads(on_slope, on_intercept, shift_residual / shift_mass, on_ratio)
