@@ -1,7 +1,9 @@
 import jax
 import numpy as np
+from scipy import stats
 
-from jaxcal._src.resampling.draws import map_draws, units_of
+from jaxcal._src.resampling import student
+from jaxcal._src.resampling.draws import map_draws, map_weights, units_of
 
 KEY = jax.random.key(0)
 
@@ -28,3 +30,22 @@ def test_a_group_is_drawn_as_one_row_whatever_its_name_and_the_masked_rows():
     found = counts(live, groups)
     assert not found[:, ~live].any()
     np.testing.assert_array_equal(found[:, live], counts(np.ones(4, bool))[:, [0, 0, 1, 2, 1, 3]])
+
+
+def test_repeats_are_drawn_as_poisson_counts():
+    means = np.float32([0, 0.3, 1, 3.9, 4, 20, 1e4])
+    options = {"are_repeats": True, "draws": 50_000, "elements": 7}
+    first, *found = np.asarray(map_weights(lambda w: w, KEY, units_of(means > 0), means, **options))
+    np.testing.assert_array_equal(first, means)
+    for share in (0.02, 0.3, 0.7, 0.98):
+        cut = stats.poisson.ppf(share, means)
+        np.testing.assert_allclose(
+            np.mean(found <= cut, 0), stats.poisson.cdf(cut, means), atol=0.007
+        )
+
+
+def test_widening_follows_students_t():
+    size = np.float32([5, 10, 100, 1e7])
+    reach = student.widened(student.normal_reach(0.95), size)
+    np.testing.assert_allclose(reach, stats.t.ppf(0.975, size - 1) * (1 - 1 / size) ** -0.5, 6e-3)
+    np.testing.assert_allclose(student.normal_tails(student.narrowed(reach, size)), 0.05, 1e-4)

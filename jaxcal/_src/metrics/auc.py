@@ -102,7 +102,7 @@ def order_of(event: Predictions, weights: jax.Array) -> Order:
 
 
 def area(y: jax.Array, w: jax.Array, order: Order) -> tuple[jax.Array, jax.Array]:
-    """The AUC of outcomes and weights that are in `order`, and whether there is only one outcome."""
+    """The AUC of outcomes and weights in `order`, and whether there is only one outcome."""
     others = w * (1 - y)
     upto = jnp.cumsum(others)
     below = ratio(_take(upto - others, order.first) + _take(upto, order.last), 2 * upto[-1])

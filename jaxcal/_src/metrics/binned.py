@@ -241,8 +241,12 @@ def _quantile_edges(rising: jax.Array, weights: jax.Array, bins: int) -> jax.Arr
     """The lower neighbours of the interpolated quantiles, which bin the rows as those would."""
     cumulative, live = jnp.cumsum(weights), weights > 0
     one_row = jnp.min(weights, where=live, initial=1)
-    wanted = jnp.arange(1, bins) * (cumulative[-1] - one_row)
-    position = jnp.searchsorted(cumulative * bins, wanted, side="right")
+    # The slack keeps rounding from deciding a quantile that falls exactly on a row.
+    wanted = jnp.arange(1, bins) * (cumulative[-1] - one_row) + one_row / 20
+    if arguments.is_fixed(weights.shape):
+        position = jnp.searchsorted(cumulative * bins, wanted, side="right")
+    else:  # JAX cannot search a symbolic length.
+        position = jnp.sum(cumulative[None] * bins <= wanted[:, None], axis=1)
     inner = jnp.minimum(
         rising.at[position].get(mode="clip"), jnp.max(rising, where=live, initial=0)
     )

@@ -44,6 +44,8 @@ class Metric:
         function, options = metric, {}
         if isinstance(function, functools.partial) and not function.args:
             function, options = function.func, function.keywords
+        if "sample_weight" in options:
+            raise TypeError("Pass sample_weight beside the predictions, not inside the metric.")
         if isinstance(function, jax.stages.Wrapped):
             function = getattr(function, "__wrapped__", function)
         try:

@@ -138,7 +138,7 @@ def bootstrap(
     # Inputs are not padded: a thousand draws would pay for the added rows, and a metric may hold
     # arrays of its own with one entry a row.
     result, report = compiled(_bootstrap, inputs, key, confidence, **options)
-    _announce(report, inputs, result.failed_draws, draws)
+    _announce(report, inputs, fetch(result.failed_draws), draws)
     return result
 
 
@@ -198,14 +198,14 @@ def compare(
     if (found := fetch(reports)) is None:
         calls.announce(calls.merge(reports), inputs, uses_eps=False)
         return result
-    failed, said = fetch(result.failed_draws), 0
-    for model in np.flatnonzero(found.any(axis=1)):
-        # Cautions that all models share are given once.
-        status, bits = found[model]
-        report = np.array([status, bits & ~said])
-        said |= np.bitwise_and.reduce(found[:, 1])
-        one = inputs._replace(predictions=calls.member(inputs.predictions, model))
-        _announce(report, one, failed[model], draws, f"Model {model}: ")
+    failed, shared = fetch(result.failed_draws), np.bitwise_and.reduce(found[:, 1])
+    for model, (status, bits) in enumerate(found):
+        if status or bits & ~shared:
+            one = inputs._replace(predictions=calls.member(inputs.predictions, model))
+            subject = "" if np.all(found[:, 0] == Status.INVALID_INPUT) else f"Model {model}: "
+            own = bits if status == Status.INVALID_INPUT else bits & ~shared
+            _announce(np.array([status, own]), one, failed[model], draws, subject)
+    _announce(np.array([Status.OK, shared]), inputs, 0, draws)
     return result
 
 
@@ -219,9 +219,9 @@ def _announce(report: Any, inputs: Inputs, failed: Any, draws: int, subject: str
         Caution.FEW_GROUPS: "the interval is too narrow: there are too few rows or groups, every "
         "draw gave the same value, or the metric ignores sample_weight."
     }
-    if count := fetch(failed):
+    if failed:
         words = (
-            f"{count} of {draws} draws had no finite result or a fit that failed, as when a draw "
+            f"{failed} of {draws} draws had no finite result or a fit that failed, as when a draw "
             "has no event or no mistake. The interval is not reliable: it needs more data."
         )
         advice |= dict.fromkeys(Status, words)
