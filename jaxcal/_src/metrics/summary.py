@@ -137,10 +137,11 @@ def _summarize(samples: Samples, confidence: jax.Array) -> calls.Flagged:
     (y, event), w = auc.risk_of(samples), samples.weights.ravel()
     s, p = jnp.clip(event.logits(), -_LARGEST_SCORE, _LARGEST_SCORE), event.probabilities()
     problem = Problem(s, y, ratio(w, samples.total), jnp.zeros((), w.dtype))
-    lowest, highest, separated, one_class, _ = inspect(lax.stop_gradient(problem))
+    overview = inspect(lax.stop_gradient(problem))
+    separated, one_class = overview.separated, overview.one_class
     line = solve_logistic(problem, samples.valid & ~separated, _MOST_STEPS)
     offset = solve_intercept(problem, samples.valid & ~one_class, _MOST_STEPS)
-    status = jnp.where(lowest == highest, Status.NO_SIGNAL, Status.SEPARABLE)
+    status = jnp.where(overview.low == overview.high, Status.NO_SIGNAL, Status.SEPARABLE)
     status = jnp.where(separated, status, line.status)
     status = jnp.where(offset.status == Status.MAX_ITER, Status.MAX_ITER, status)
 
