@@ -12,14 +12,21 @@ from benchmarks.harness import Row, Tables
 
 SHAPES = [(1_000, 10), (10_000, 10), (10_000, 100), (10_000, 1_000), (512, 32_000)]
 PEERS = {
+    "Newton in JAX": peers.newton_temperature,
     "probmetrics": peers.probmetrics_temperature,
     "scikit-learn": peers.sklearn_temperature,
     "torch": peers.torch_temperature,
 }
 
 
-def measure(n: int, k: int, kind: str = "float32", against: Any = ()) -> Row:
-    """One row: times, compile time, temporaries, and the ratios to cross-entropy and the peers."""
+def baseline(y: jax.Array, z: jax.Array) -> Any:
+    """The same call in the checkout given as --baseline, if any."""
+    other = harness.BASELINE
+    return other and (lambda: other.loss_decomposition(y, logits=z)["optimal_temperature"])
+
+
+def measure(n: int, k: int, kind: str = "float32", against: Any = None) -> tuple[Row, list[Row]]:
+    """A row of jaxcal's own costs, and a row for each peer in the dict `against`."""
     y, z = harness.overconfident(n, k, "bfloat16" if kind == "bfloat16" else "float32")
     given = {"y_pred": jax.nn.softmax(z)} if kind == "probabilities" else {"logits": z}
     if kind == "weights":
@@ -31,29 +38,42 @@ def measure(n: int, k: int, kind: str = "float32", against: Any = ()) -> Row:
         "plain": lambda: jaxcal.loss_decomposition(y, **given),
         "jit": lambda: jitted(y, **given),
         "ce": lambda: harness.cross_entropy(y, z),
+        "read": lambda: harness.read(z),
     }
     jax.block_until_ready([function() for function in contenders.values()])
-    for name in against:
-        if fit := PEERS[name](y, z):
-            harness.agree(name, parts["optimal_temperature"], fit(), 2e-3)
+    firsts = {}
+    for name, make in (against or {}).items():
+        if fit := make(y, z):
+            firsts[name], answer = harness.once(fit)
+            tolerance = 2e-2 if kind == "bfloat16" else 2e-3  # torch then computes in 8 bits.
+            harness.agree(name, parts["optimal_temperature"], answer, tolerance)
             contenders[name] = fit
-    ms = harness.race(contenders)
-    return {
-        "Input": f"{n:,}×{k:,} {kind}",
+    ms, case = harness.race(contenders), {"Input": f"{n:,}×{k:,} {kind}"}
+    own = case | {
         "Plain ms": ms["plain"],
         "Jit ms": ms["jit"],
-        "Compile s": first - ms["plain"] / 1e3,
+        "First call s": first,
         "Temporaries": harness.temporaries(jitted.lower(y, **given).compile(), z),
         "CE calls": ms["jit"] / ms["ce"],
-    } | {f"× {name}": ms[name] / ms["plain"] for name in against if name in ms}
+        "Reads": ms["jit"] / ms["read"],
+    }
+    return own, [
+        {"Peer": name} | case | harness.beside(first, ms["plain"], seconds, ms[name])
+        for name, seconds in firsts.items()
+    ]
 
 
 def run(quick: bool) -> Tables:
-    rows = [measure(n, k, against=PEERS) for n, k in SHAPES[: 1 if quick else None]]
-    ratios = [key for key in rows[0] if key.startswith("×")]
-    means = {key: statistics.geometric_mean(row[key] for row in rows) for key in ratios}
-    yield "Loss decomposition", [*rows, {"Input": "geometric mean"} | means]
+    against = {"baseline": baseline} | PEERS
+    measured = [measure(n, k, against=against) for n, k in SHAPES[: 1 if quick else None]]
+    yield "Loss decomposition", [own for own, _ in measured]
+    table = []
+    for name in against:
+        if rows := [row for _, rivals in measured for row in rivals if row["Peer"] == name]:
+            mean = statistics.geometric_mean(row["× peer"] for row in rows)
+            table += [*rows, {"Peer": name, "Input": "geometric mean", "× peer": mean}]
+    yield "Loss decomposition, beside the peers", table
     shape = (100, 10) if quick else (10_000, 1_000)
-    rows = [measure(*shape, kind) for kind in ("bfloat16", "weights", "probabilities")]
-    larger = [(10 * n, k) for n, k in SHAPES if (10 * n, k) not in SHAPES and not quick]
-    yield "Other inputs", rows + [measure(n, k) for n, k in larger]
+    rows = [measure(*shape, kind)[0] for kind in ("bfloat16", "weights", "probabilities")]
+    larger = [] if quick else [(100_000, 10), (100_000, 1_000)]
+    yield "Other inputs", rows + [measure(n, k)[0] for n, k in larger]

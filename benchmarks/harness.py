@@ -3,9 +3,11 @@
 import functools
 import importlib
 import importlib.metadata
+import math
 import os
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -21,6 +23,7 @@ Tables = Iterator[tuple[str, list[Row]]]
 
 SECONDS_EACH = 0.6
 SKIPPED: set[str] = set()
+BASELINE: Any = None  # Another checkout's jaxcal, if one is to be timed too.
 _ROUNDS = 3
 _PACKAGES = ("jax", "optax", "numpy", "torch", "probmetrics", "scikit-learn", "torchmetrics")
 
@@ -32,6 +35,23 @@ def peer(module: str) -> Any:
     except ModuleNotFoundError:
         SKIPPED.add(module.split(".")[0])
         return None
+
+
+def load_checkout(folder: Path) -> Any:
+    """The jaxcal of another checkout, imported beside this one."""
+
+    def take_modules() -> dict[str, Any]:
+        names = [name for name in sys.modules if name.split(".")[0] == "jaxcal"]
+        return {name: sys.modules.pop(name) for name in names}
+
+    ours = take_modules()
+    sys.path.insert(0, str(folder))
+    module = importlib.import_module("jaxcal")
+    dir(module)  # Loads every public name.
+    sys.path.pop(0)
+    take_modules()
+    sys.modules.update(ours)
+    return module
 
 
 def once(function: Callable[[], Any]) -> tuple[float, Any]:
@@ -63,15 +83,21 @@ def versus(case: str, ours: Callable[[], Any], name: str, theirs: Any, tolerance
     """Checks that two calls agree, and times them. `theirs` is None if the peer is missing."""
     first, answer = once(ours)
     if theirs:
-        agree(case, answer, theirs(), tolerance)
+        their_first, their_answer = once(theirs)
+        agree(case, answer, their_answer, tolerance)
     ms = race({"ours": ours} | ({"theirs": theirs} if theirs else {}))
+    row = {"Case": case, "ms": ms["ours"], "First call s": first, "Peer": name}
+    return row | (beside(first, ms["ours"], their_first, ms["theirs"]) if theirs else {})
+
+
+def beside(first: float, ms: float, their_first: float, their_ms: float) -> Row:
+    """A peer's columns, with the number of calls after which jaxcal has taken less time in all."""
+    calls = 1 + math.ceil(max(0, 1e3 * (first - their_first)) / abs(their_ms - ms))
     return {
-        "Case": case,
-        "ms": ms["ours"],
-        "Compile s": first - ms["ours"] / 1e3,
-        "Peer": name,
-        "Peer ms": ms.get("theirs"),
-        "× peer": theirs and ms["theirs"] / ms["ours"],
+        "Peer ms": their_ms,
+        "Peer first call s": their_first,
+        "× peer": their_ms / ms,
+        "Breaks even at": f"{calls:,}" if ms < their_ms else "never",
     }
 
 
@@ -94,6 +120,12 @@ def binary(n: int) -> tuple[np.ndarray, np.ndarray]:
 def cross_entropy(y: jax.Array, z: jax.Array) -> jax.Array:
     """The unit of cost, in float32 whatever the logits' dtype."""
     return optax.softmax_cross_entropy_with_integer_labels(z.astype(jnp.float32), y).mean()
+
+
+@jax.jit
+def read(z: jax.Array) -> jax.Array:
+    """One read of an array, which is the floor for anything computed from it."""
+    return jnp.max(z, axis=-1)
 
 
 def temporaries(compiled: Any, array: jax.Array) -> float:

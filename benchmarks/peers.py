@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.harness import SKIPPED, peer
 
 
 def tensors(y: Any, z: Any, device: str = "cpu") -> tuple[Any, Any]:
-    """Labels and float32 values as torch tensors."""
+    """Labels and values as torch tensors. The values keep their dtype."""
     torch = peer("torch")
     values = torch.tensor(np.asarray(z).astype(np.float32, copy=False), device=device)
+    values = values.to(getattr(torch, str(z.dtype)))
     return torch.tensor(np.asarray(y, np.int64), device=device), values
 
 
@@ -29,6 +31,30 @@ def probmetrics_fit(name: str, y: Any, z: Any) -> Callable[[], Any] | None:
         return calibrator
 
     return fit
+
+
+def newton_temperature(y: jax.Array, z: jax.Array) -> Callable[[], jax.Array]:
+    """The jitted Newton fit that a JAX user would write. It checks nothing, and can diverge."""
+
+    @jax.jit
+    def fit(y: jax.Array, z: jax.Array) -> jax.Array:
+        z = z.astype(jnp.float32)
+        true = jnp.take_along_axis(z, y[:, None], axis=1).mean()
+
+        def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+            beta, _, steps = state
+            p = jax.nn.softmax(beta * z)
+            mean = jnp.sum(p * z, axis=1)
+            variance = jnp.sum(p * z * z, axis=1) - mean**2
+            following = jnp.maximum(beta - (mean.mean() - true) / variance.mean(), beta / 2)
+            return following, jnp.abs(following / beta - 1), steps + 1
+
+        def goes_on(state: tuple[Any, ...]) -> jax.Array:
+            return (state[1] > 1e-3) & (state[2] < 50)  # The error left is about 1e-6.
+
+        return 1 / jax.lax.while_loop(goes_on, step, (1.0, 1.0, 0))[0]
+
+    return lambda: fit(y, z)
 
 
 def probmetrics_temperature(y: Any, z: Any) -> Callable[[], float] | None:
