@@ -22,9 +22,9 @@ def place(array, mesh, *spec):
     return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
 
 
-def check(parts):
+def check(parts, expected=EXPECTED):
     found = [parts[key] for key in ("total_loss", "refinement_loss", "optimal_temperature")]
-    np.testing.assert_allclose([x.addressable_data(0) for x in found], EXPECTED, rtol=1e-5)
+    np.testing.assert_allclose([x.addressable_data(0) for x in found], expected, rtol=1e-5)
 
 
 def everything(y, z):
@@ -40,6 +40,19 @@ def check_without_gathering(y, z):
     assert not moved, moved
 
 
+def check_projected(mesh, rows, classes):
+    rng = np.random.default_rng(0)
+    hidden, unembedding = rng.standard_normal((2048, 8), "f"), rng.standard_normal((8, 64), "f")
+    z = hidden.astype(float) @ unembedding
+    y = (z / 2 + rng.gumbel(size=z.shape)).argmax(-1)
+    logits = jaxcal.Projected(place(hidden, mesh, rows), place(unembedding, mesh, None, classes))
+    given = place(y, mesh, rows), logits
+    compiled = jax.jit(everything).lower(*given).compile()
+    for parts in compiled(*given):
+        check(parts, oracles.decomposition(y, z))
+    assert not re.findall(r"= f32.*,(?:8|64)\].* (?:all-gather|all-to-all)", compiled.as_text())
+
+
 def check_platt(mesh):
     curve = jaxcal.fit_platt(place(YB, mesh, "d"), logits=place(S, mesh, "d"))
     found = [x.addressable_data(0) for x in (curve.a, curve.b)]
@@ -53,6 +66,8 @@ def four_devices():
         check_without_gathering(place(Y, mesh, "d"), place(Z, mesh, "d"))
         check_without_gathering(place(Y, mesh), place(Z, mesh, None, "d"))
         check_platt(mesh)
+    check_projected(mesh, "d", None)
+    check_projected(mesh, None, "d")
 
     y, z = place(Y, mesh, "d"), place(Z, mesh, "d")
     with jax.set_mesh(mesh):

@@ -51,8 +51,8 @@ def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
     if inputs.weight_kind is WeightKind.SAMPLING:
         weights = ratio(weights, lax.stop_gradient(jnp.max(weights)))
         weights *= ratio(jnp.sum(weights), jnp.sum(weights**2))
-    total = jnp.sum(weights)
-    valid = ~jnp.any(bad) & (total < MOST_WEIGHT) & (allow_empty | (total > 0))
+    total = jnp.sum(jnp.where(bad, MOST_WEIGHT, weights))
+    valid = (total < MOST_WEIGHT) & (allow_empty | (total > 0))
     floored = jnp.zeros((), bool)
     if not predictions.is_logits:
         floored = jnp.any((weights > 0) & (found.true_value < min(predictions.eps, EPS)))

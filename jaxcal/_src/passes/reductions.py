@@ -2,7 +2,8 @@
 
 Accelerators fuse sibling reductions by themselves, so they get plain ones. XLA's CPU backend
 would write every term to memory; there, one variadic reduction over a short axis compiles to a
-single vectorised loop, and blocks of rows keep its partial results in cache.
+single vectorised loop, and blocks of rows keep its partial results in cache. Terms that nothing
+uses are dropped, and a block of a lone term is still written out.
 
 The CPU layout slices its input, which would make XLA gather a sharded array. Tracing cannot
 always see a sharding, so the layout is used only where there is just one device.
@@ -22,7 +23,8 @@ from jaxcal._src.inputs.arguments import float_type, is_fixed
 
 _FOLD = 12  # LLVM stops unrolling, and so vectorising, the reduction at about 16.
 _UNROLLED = 16
-_BLOCK_ELEMENTS = 2**19
+_LANES, _WIDE = 8, 512  # A part of a narrow row is vectorised only if it fills the lanes.
+_BLOCK_ELEMENTS = 2**20
 _SAMPLE_STRIDE = 16
 _MOST_SAMPLED_ROWS = 2**14
 
@@ -52,32 +54,40 @@ def reduce_last(
 ) -> list[jax.Array]:
     """Reduces each of the elementwise `terms(*operands)` over the last axis.
 
-    The first operand has the full shape; others may have a last axis of length 1. On a CPU,
+    The first operand has the full shape; others may have axes of length 1. On a CPU,
     `fold` elements are unrolled: costly terms need fewer, or they are not vectorised.
     """
 
     return map_blocks(lambda reduce, *xs: reduce(terms, how, *xs, fold=fold), *operands)
 
 
-def first_at_least(reduce: Reducer, table: jax.Array, bound: jax.Array) -> jax.Array:
-    """In each row of a tile, the first index at which `table` reaches `bound`; else the last."""
-    last = table.shape[-1] - 1
+def countdown(table: jax.Array) -> jax.Array:
+    """k - 1, ..., 0 along the last axis. Its largest at a row's top entries marks the first."""
+    length = table.shape[-1]
+    dtype = float_type(table) if length <= 2**24 else jnp.int32  # Floats reduce faster.
+    return lax.expand_dims(length - 1 - lax.iota(dtype, length), range(table.ndim - 1))
 
-    def negated(x: jax.Array, bound: jax.Array, index: jax.Array) -> list[jax.Array]:
-        return [-jnp.where(x.astype(bound.dtype) >= bound, index, last)]
 
-    index = lax.broadcasted_iota(jnp.int32, table.shape, table.ndim - 1)
-    return -reduce(negated, (MAX,), table, bound[..., None], index)[0]
+def max_last(table: jax.Array) -> jax.Array:
+    """Each row's largest entry, in the working dtype. It may or may not pass a NaN on."""
+    if table.dtype == float_type(table):  # There is then no converted copy to avoid.
+        return jnp.max(table, axis=-1)
+    return reduce_last(lambda x: [x.astype(float_type(x))], (MAX,), table)[0]
 
 
 def argmax_last(table: jax.Array) -> jax.Array:
     """`jnp.argmax` over the last axis, which on a CPU is not vectorised."""
 
-    def of_tile(reduce: Reducer, x: jax.Array) -> jax.Array:
-        (top,) = reduce(lambda x: [x.astype(float_type(x))], (MAX,), x)
-        return first_at_least(reduce, x, top)
+    def terms(x: jax.Array, top: jax.Array, left: jax.Array) -> list[jax.Array]:
+        is_top = x.astype(top.dtype) >= top
+        return [jnp.where(is_top, left, 0), is_top.astype(top.dtype)]
 
-    return map_blocks(of_tile, lax.stop_gradient(table))
+    def of_block(reduce: Reducer, x: jax.Array, top: jax.Array) -> jax.Array:
+        left, ties = reduce(terms, (MAX, SUM), x, top[..., None], countdown(x))
+        return jnp.where(ties > 0, x.shape[-1] - 1 - left.astype(jnp.int32), 0)
+
+    table = lax.stop_gradient(table)
+    return map_blocks(of_block, table, max_last(table))
 
 
 def map_blocks(function: Callable[..., Any], table: jax.Array, *columns: jax.Array) -> Any:
@@ -149,6 +159,8 @@ def map_in_blocks(function: Callable[[Any], Any], tree: Any, most_rows: int) -> 
 
     def join(blocks: jax.Array) -> jax.Array:
         overlap = blocks.shape[0] * blocks.shape[1] - rows
+        if not overlap:
+            return blocks.reshape(rows, *blocks.shape[2:])
         whole = blocks[:-1].reshape((len(blocks) - 1) * blocks.shape[1], *blocks.shape[2:])
         return jnp.concatenate([whole, blocks[-1, overlap:]])
 
@@ -177,7 +189,12 @@ def _cut_bits_jvp(size: int, axis: int, primals: Any, tangents: Any) -> Any:
 
 
 def _block_rows(table: jax.Array) -> int:
-    return max(1, _BLOCK_ELEMENTS // table.shape[-1])
+    """About `_BLOCK_ELEMENTS` in rows: if it can be, a number that divides them."""
+    rows, most = math.prod(table.shape[:-1]), max(1, _BLOCK_ELEMENTS // table.shape[-1])
+    if rows <= most:
+        return rows
+    least = math.ceil(rows / most)
+    return next((rows // n for n in range(least, least * 3 // 2 + 1) if rows % n == 0), most)
 
 
 def _stack_blocks(function: Callable[[Any, Any], Any], tree: Any, most_rows: int) -> Any:
@@ -190,9 +207,9 @@ def _stack_blocks(function: Callable[[Any, Any], Any], tree: Any, most_rows: int
     def block(first: jax.Array) -> Any:
         start = jnp.minimum(first, rows - size)
         part = jax.tree.map(lambda x: cut(x, start, size), tree)
-        return function(start + jnp.arange(size) >= first, part)
+        return function(rows % size == 0 or start + jnp.arange(size) >= first, part)
 
-    return lax.map(block, jnp.arange(0, rows, size))
+    return lax.map(block, np.arange(0, rows, size, dtype=np.int32))
 
 
 def reduce_plainly(
@@ -219,13 +236,17 @@ def _reduce_together(
 def _reduce_folded(
     terms: Terms, how: Sequence[Reduction], *xs: jax.Array, fold: int = _FOLD
 ) -> list[jax.Array]:
-    *rows, length = xs[0].shape
+    length = xs[0].shape[-1]
     if length <= _UNROLLED:
         return _reduce_together(terms(*xs), how, -1)
+    # A fold that divides the row leaves no tail, which would be a second, slow kernel.
+    whole = (n for n in range(fold, fold * 2 // 3 - 1, -1) if length % n == 0)
+    fold = next((n for n in whole if length // n % _LANES == 0 or length > _WIDE), fold)
     width = length // fold
     end = width * fold
     folded = [
-        x[..., None] if x.shape[-1] == 1 else x[..., :end].reshape(*rows, fold, width) for x in xs
+        x[..., None] if x.shape[-1] == 1 else x[..., :end].reshape(*x.shape[:-1], fold, width)
+        for x in xs
     ]
     partial = _reduce_together(terms(*folded), how, -2)
     if width <= _UNROLLED:

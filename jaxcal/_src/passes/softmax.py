@@ -14,7 +14,7 @@ from jax import lax
 from jaxcal._src.base.numerics import log1p
 from jaxcal._src.inputs.predictions import Head, widen
 from jaxcal._src.inputs.samples import RowSummary, Samples
-from jaxcal._src.passes import summary, tiles
+from jaxcal._src.passes import reductions, summary, tiles
 from jaxcal._src.passes.reductions import SUM, Reducer
 from jaxcal._src.passes.tiles import Source
 
@@ -71,6 +71,12 @@ def losses_of(found: RowSummary) -> jax.Array:
     return log1p(found.excess) + found.margin
 
 
+def exponent(z: jax.Array, top: jax.Array, beta: jax.Array) -> jax.Array:
+    """βd, held above `LOWEST_EXPONENT`."""
+    # Were d free of β, XLA would compute it ahead of a solver's loop, as a copy of the logits.
+    return jnp.maximum(beta * (widen(z) - (top + 0 * beta)), LOWEST_EXPONENT)
+
+
 def cumulants(rows: Rows, betas: jax.Array) -> jax.Array:
     """A(β(1 + δ)) and its first four derivatives at δ = 0, in one pass. It has no derivative.
 
@@ -85,7 +91,7 @@ def cumulants(rows: Rows, betas: jax.Array) -> jax.Array:
     def summarize(reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array) -> jax.Array:
         def at(beta: jax.Array) -> jax.Array:
             def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
-                u = jnp.maximum(beta * (widen(z) - top), LOWEST_EXPONENT)
+                u = exponent(z, top, beta)
                 e = jnp.exp(u)
                 return [e, e * u, e * u * u, e * u * u * u, e * u * u * u * u]
 
@@ -97,6 +103,21 @@ def cumulants(rows: Rows, betas: jax.Array) -> jax.Array:
             return weighted_sums([jnp.log(total), m1, variance, third, fourth], weights)
 
         return lax.map(at, betas) if betas.ndim else at(betas)
+
+    return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
+
+
+def first_cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
+    """The first two derivatives among the `cumulants`, from a cheaper pass."""
+
+    def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
+        u = exponent(z, top, beta)
+        e = jnp.exp(u)
+        return [e, e * u, e * u * u]
+
+    def summarize(reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array) -> jax.Array:
+        total, first, second = reduce(terms, (SUM,) * 3, z, top[..., None])
+        return weighted_sums([first / total, (second * total - first**2) / total**2], weights)
 
     return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
 
@@ -127,7 +148,6 @@ def weighted_sums(per_row: list[jax.Array], weights: jax.Array) -> jax.Array:
 
 
 def _moments(
-    reduce: Reducer,
     z: jax.Array,
     labels: jax.Array,
     top: jax.Array,
@@ -137,12 +157,14 @@ def _moments(
     """Σ exp(u) - 1, Σ u·exp(u) and Σ u²·exp(u), for u = βd; and the margin."""
 
     def terms(z: jax.Array, top: jax.Array, beta: jax.Array) -> list[jax.Array]:
-        u = jnp.maximum(beta * (widen(z) - top), LOWEST_EXPONENT)
+        u = exponent(z, top, beta)
         e = jnp.exp(u)
         return [jnp.where(u >= 0, 0, e), (u >= 0).astype(u.dtype), e * u, e * u * u]
 
-    rest, ties, *moments = reduce(terms, (SUM,) * 4, z, top[..., None], beta[..., None])
-    found = rest + (ties - 1), *moments, summary.margins(reduce, z, labels, top)
+    rest, ties, *moments = reductions.reduce_last(
+        terms, (SUM,) * 4, z, top[..., None], beta[..., None]
+    )
+    found = rest + (ties - 1), *moments, summary.margins(z, labels, top)
     return [jnp.where(live, x, 0) for x in found]
 
 

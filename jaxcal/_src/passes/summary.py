@@ -1,6 +1,6 @@
 """The first pass over the logits, which checks them and gives all that is needed at T = 1.
 
-Each tile is read from memory once. What a caller does not use, the compiler drops.
+What a caller does not use, the compiler drops.
 """
 
 import jax
@@ -9,8 +9,8 @@ from jax import lax
 
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import RowSummary
-from jaxcal._src.passes import tiles
-from jaxcal._src.passes.reductions import MAX, SUM, Reducer, first_at_least
+from jaxcal._src.passes import reductions, tiles
+from jaxcal._src.passes.reductions import MAX, SUM, Reducer
 from jaxcal._src.passes.tiles import Source
 
 
@@ -30,17 +30,15 @@ def pick(values: jax.Array, labels: jax.Array) -> jax.Array:
     return jnp.take_along_axis(values, labels[..., None], -1, mode="promise_in_bounds")[..., 0]
 
 
-def margins(reduce: Reducer, z: jax.Array, labels: jax.Array, top: jax.Array) -> jax.Array:
+def margins(z: jax.Array, labels: jax.Array, top: jax.Array) -> jax.Array:
     """How far each row's label is below its top, in a tile."""
     if labels.ndim < z.ndim:
         return top - widen(pick(z, labels))
-    return reduce(
-        lambda z, y, top: [jnp.where(y > 0, y * (top - widen(z)), 0)],
-        (SUM,),
-        z,
-        labels,
-        top[..., None],
-    )[0]
+
+    def terms(z: jax.Array, y: jax.Array, top: jax.Array) -> list[jax.Array]:
+        return [jnp.where(y > 0, y * (top - widen(z)), 0)]
+
+    return reductions.reduce_last(terms, (SUM,), z, labels, top[..., None])[0]
 
 
 def plain_margins(d: jax.Array, labels: jax.Array) -> jax.Array:
@@ -51,37 +49,36 @@ def plain_margins(d: jax.Array, labels: jax.Array) -> jax.Array:
     return -jnp.sum(jnp.where(is_label, d, 0), axis=-1)
 
 
-def _summarize(reduce: Reducer, z: jax.Array, labels: jax.Array) -> RowSummary:
-    (top,) = reduce(lambda z: [widen(z)], (MAX,), z)
-
-    def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
+def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
+    def terms(z: jax.Array, top: jax.Array, left: jax.Array) -> list[jax.Array]:
         # The top's own 1 is left out, so that a small remainder survives. XLA's max can drop a
-        # NaN; this sum cannot.
+        # NaN; these sums cannot.
         d = widen(z) - top
-        return [jnp.where(d >= 0, 0, jnp.exp(d)), (d >= 0).astype(d.dtype)]
+        is_top = d >= 0
+        e = jnp.where(is_top, 0, jnp.exp(d))
+        below, first = jnp.where(is_top, -jnp.inf, d), jnp.where(is_top, left, 0)
+        return [e, e * e, is_top.astype(d.dtype), below, first]
 
-    def square(z: jax.Array, top: jax.Array) -> list[jax.Array]:
-        return [jnp.where(widen(z) >= top, 0, jnp.exp(2 * (widen(z) - top)))]
-
-    def second(z: jax.Array, top: jax.Array) -> list[jax.Array]:
-        return [jnp.where(widen(z) >= top, -jnp.inf, widen(z))]
+    def of_block(reduce: Reducer, z: jax.Array, top: jax.Array) -> list[jax.Array]:
+        return reduce(terms, (SUM,) * 3 + (MAX,) * 2, z, top[..., None], reductions.countdown(z))
 
     def true(z: jax.Array, y: jax.Array) -> list[jax.Array]:
         return [jnp.where(y > 0, -widen(z), -jnp.inf)]
 
-    operands = z, top[..., None]
-    rest, ties = reduce(terms, (SUM, SUM), *operands)
+    top = widen(reductions.max_last(z).astype(z.dtype))
+    rest, squares, ties, second, left = reductions.map_blocks(of_block, z, top)
     is_soft = labels.ndim == z.ndim
+    least = -reductions.reduce_last(true, (MAX,), z, labels)[0] if is_soft else pick(z, labels)
     return RowSummary(
         top=top,
         excess=rest + (ties - 1),
-        squares=reduce(square, (SUM,), *operands)[0] + (ties - 1),
-        margin=margins(reduce, z, labels, top),
+        squares=squares + (ties - 1),
+        margin=margins(z, labels, top) if is_soft else top - widen(least),
         peak=jnp.zeros_like(top),
-        guess=first_at_least(reduce, z, top),
+        guess=z.shape[-1] - 1 - left.astype(jnp.int32),
         ties=ties,
-        gap=top - reduce(second, (MAX,), *operands)[0],
-        true_logit=-reduce(true, (MAX,), z, labels)[0] if is_soft else widen(pick(z, labels)),
+        gap=-second,
+        true_logit=widen(least),
     )
 
 

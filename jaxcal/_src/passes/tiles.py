@@ -1,8 +1,7 @@
 """The one way that kernels read logits: a tile of whole rows at a time.
 
-A function of a tile is called as `function(reduce, z, *columns)`, where `z` is `(..., k)` logits,
-`columns` are that tile's part of any further per-row arrays, and `reduce` sums or maximises
-terms over the last axis in the way that suits the device (see `reductions`).
+A tile `z` is `(..., k)` logits, and comes with its part of any further per-row `columns`. An array
+is one tile, which `reductions` may split further to suit the device. `Projected` is many.
 """
 
 import functools
@@ -45,7 +44,7 @@ class Source(NamedTuple):
 def map_rows(
     function: Callable[..., Any], source: Source, *columns: Any, derivative: Callable[..., Any]
 ) -> Any:
-    """Applies a function of a tile that returns a pytree with one value a row.
+    """Applies `function(z, *columns)`, which returns a pytree with one value a row.
 
     Args:
         function: Gives the values, and is never differentiated.
@@ -55,9 +54,7 @@ def map_rows(
             computes them again in plain code, of which only the derivative is run.
     """
 
-    @jax.custom_jvp
-    def apply(z: jax.Array, *columns: Any) -> Any:
-        return reductions.map_blocks(function, z, *columns)
+    apply = jax.custom_jvp(function)
 
     def rule(primals: Any, tangents: Any) -> Any:
         values = apply(*primals)
@@ -83,9 +80,9 @@ def map_plainly(function: Callable[..., Any], source: Source, *columns: Any) -> 
 def sum_rows(
     function: Callable[..., Any], source: Source, weights: jax.Array, *columns: jax.Array
 ) -> Any:
-    """Adds up a function of a tile that returns a pytree of sums. It has no derivative.
+    """Adds up `function(reduce, z, weights, *columns)`, which returns a pytree of sums.
 
-    The weights are its first column, and it must ignore the rows of weight zero.
+    It must ignore the rows of weight zero. The result has no derivative.
     """
     total = functools.partial(reductions.sum_blocks, function)
     if source.head is None:
@@ -126,13 +123,12 @@ def subsample(source: Source, *columns: jax.Array) -> tuple[Any, ...] | None:
 
 def tangent_of(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """The tangent of `function(*primals)`, doing no work for tangents that are symbolic zeros."""
-    leaves, structure = jax.tree.flatten(primals)
-    flat = structure.flatten_up_to(tangents)
+    (leaves, tree), flat = jax.tree.flatten(primals), jax.tree.leaves(tangents)
     moving = [i for i, tangent in enumerate(flat) if not isinstance(tangent, SymbolicZero)]
 
     def partial(*moved: jax.Array) -> Any:
         given = dict(zip(moving, moved, strict=True))
-        return function(*structure.unflatten(given.get(i, x) for i, x in enumerate(leaves)))
+        return function(*jax.tree.unflatten(tree, (given.get(i, x) for i, x in enumerate(leaves))))
 
     with jax.numpy_dtype_promotion("standard"):
         if not moving:

@@ -6,9 +6,7 @@ give a step of fourth order, which ends the search without a pass to confirm it.
 fitted on about 6% of the rows, one full pass is usually enough.
 """
 
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -30,7 +28,7 @@ _BETA_OF_CHANCE = -LOWEST_EXPONENT / (2 * MASK_DEPTH)  # The least β at which m
 _SUBSAMPLE_FROM_ROWS = 128
 _SUBSAMPLE_FROM_ELEMENTS = 2**15
 _SUBSAMPLE_STEPS = 6
-_SUBSAMPLE_TOLERANCE = 2e-3
+_SUBSAMPLE_LAST_STEP = 0.15  # It leaves an error of about 1%, which the sample has anyway.
 
 
 class Optimum(NamedTuple):
@@ -97,8 +95,9 @@ def _solve(
     # The optimum is usually 1 to 4 times the inverse of the mistakes' mean margin. Holding the
     # start to that range makes the search independent of the logits' scale and of init_temp.
     unit = ratio(mistakes, margin)
+    start = _limited(jnp.clip(1 / init_temp, unit, 4 * unit))
     search = _Search(
-        beta=_limited(jnp.clip(1 / init_temp, unit, 4 * unit)),
+        beta=start if (few := _subsample(rows)) is None else _rough_root(few, start, margin),
         low=jnp.zeros_like(unit),
         high=jnp.full_like(unit, jnp.inf),
         best_beta=jnp.where(flawless & ~flat, _limited(separating), 1),
@@ -108,24 +107,8 @@ def _solve(
     )
     search = varying_like(search, search.beta + total)
     chance = jnp.clip(LOSS_SLACK * unit, 1 / _BETA_LIMIT, _BETA_OF_CHANCE)
-    newton = functools.partial(_newton, margin=margin, chance=chance)
     tolerance = 1e-12 if unit.dtype == jnp.float64 else 2e-6
-
-    if (few := _subsample(rows)) is None:
-        search = newton(lambda beta: softmax.cumulants(rows, beta), search, max_iter, tolerance)
-    else:
-        # Both searches are one loop in the program, so that it compiles once.
-        def phase(last: _Search, is_rough: jax.Array) -> tuple[_Search, None]:
-            start = jnp.where(last.status == Status.OK, last.best_beta, search.beta)
-            on_few, on_all = (functools.partial(softmax.cumulants, x) for x in (few, rows))
-            return newton(
-                lambda beta: lax.cond(is_rough, on_few, on_all, beta),
-                search._replace(beta=start),
-                jnp.where(is_rough, _SUBSAMPLE_STEPS, max_iter),
-                jnp.where(is_rough, _SUBSAMPLE_TOLERANCE, tolerance),
-            ), None
-
-        search = lax.scan(phase, search, jnp.array([True, False]))[0]
+    search = _newton(rows, search, margin, chance, max_iter, tolerance)
 
     at_chance = (search.status == Status.NO_SIGNAL) & ~flawless
     beta = jnp.where(at_chance, _limited(ratio(LOSS_SLACK, margin)), search.best_beta)
@@ -162,7 +145,22 @@ def _subsample(rows: Rows) -> Rows | None:
     if (few := tiles.subsample(rows.source, rows.weights, rows.top)) is None:
         return None
     source, weights, top = few
-    return Rows(source.values, ratio(weights, jnp.sum(weights)), top, rows.labels)
+    return Rows(source.values, weights, top, rows.labels)
+
+
+def _rough_root(few: Rows, start: jax.Array, margin: jax.Array) -> jax.Array:
+    """A few plain Newton steps on log h. Where they fail, the full search takes longer."""
+    target = margin * jnp.sum(few.weights)
+
+    def step(state: jax.Array) -> jax.Array:
+        beta, steps_left = state
+        c1, c2 = softmax.first_cumulants(few, beta)
+        delta = jnp.log(ratio(-c1, beta * target) + 1e-30) * ratio(-c1, c2)
+        following = _limited(beta * (1 + jnp.clip(jnp.nan_to_num(delta), -0.75, 3)))
+        return jnp.stack([following, (jnp.abs(delta) > _SUBSAMPLE_LAST_STEP) * (steps_left - 1)])
+
+    first = varying_like(jnp.stack([start, jnp.full_like(start, _SUBSAMPLE_STEPS)]), target)
+    return lax.while_loop(lambda state: state[1] > 0, step, first)[0]
 
 
 def _limited(beta: jax.Array) -> jax.Array:
@@ -170,19 +168,18 @@ def _limited(beta: jax.Array) -> jax.Array:
 
 
 def _newton(
-    cumulants: Callable[[jax.Array], jax.Array],
+    rows: Rows,
     search: _Search,
-    max_iter: Any,
-    tolerance: Any,
-    *,
     margin: jax.Array,
     chance: jax.Array,
+    max_iter: jax.Array,
+    tolerance: float,
 ) -> _Search:
     """Searches on. `chance` is a β so small that the unmasked classes are equally likely."""
 
     def step(search: _Search) -> _Search:
         beta = search.beta
-        area, c1, c2, c3, c4 = cumulants(beta)
+        area, c1, c2, c3, c4 = softmax.cumulants(rows, beta)
         loss, slope = area + beta * margin, c1 + beta * margin
         low = jnp.where(slope < 0, beta, search.low)
         high = jnp.where(slope < 0, search.high, beta)
