@@ -17,7 +17,10 @@ def run(quick: bool) -> Tables:
 
     rows = []
     for n, k, kind in [(50_000, 1_000, "float32"), (8_192, 128_000 // shrink, "bfloat16")]:
-        row = decomposition.measure(n // shrink, k, kind, against=["torch"])
+        row, rivals = decomposition.measure(
+            n // shrink, k, kind, {"torch": peers.torch_temperature}
+        )
+        row["× torch"] = rivals[0]["× peer"] if rivals else None
         size = n // shrink * k * jnp.dtype(kind).itemsize
         rows.append(row | {"One read / time": size / bytes_per_ms / row["Jit ms"]})
 
@@ -42,7 +45,7 @@ def run(quick: bool) -> Tables:
         "Input": f"sweep, {count:,} of {n:,}×100",
         "Plain ms": ms["plain"],
         "Jit ms": ms["jit"],
-        "Compile s": first - ms["plain"] / 1e3,
+        "First call s": first,
         "Temporaries": harness.temporaries(jitted, stack),
         "CE calls": ms["jit"] / ms["ce"],
         "× torch": fits[0] and ms["torch"] / ms["plain"],

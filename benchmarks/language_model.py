@@ -1,4 +1,4 @@
-"""Streams distilgpt2's token logits over the Python language reference, which ships with Python."""
+"""Streams distilgpt2's hidden states over the Python language reference, which ships with Python."""
 
 import pydoc_data.topics
 import resource
@@ -7,7 +7,7 @@ import sys
 import jax.numpy as jnp
 
 import jaxcal
-from benchmarks import harness, training
+from benchmarks import harness, hidden_states
 from benchmarks.harness import Tables
 
 MODEL, CONTEXT, EXACT_BATCHES = "distilbert/distilgpt2", 512, 4
@@ -21,11 +21,13 @@ def run(quick: bool) -> Tables:
     text = " ".join(" ".join(dict.fromkeys(pydoc_data.topics.topics.values())).split())
     tokens = transformers.AutoTokenizer.from_pretrained(MODEL)(text, verbose=False)["input_ids"]
 
+    unembedding = jnp.asarray(model.lm_head.weight.detach().numpy().T)
+
     def batch(index: int) -> tuple[jnp.ndarray, jnp.ndarray]:
         window = tokens[index * CONTEXT : (index + 1) * CONTEXT + 1]
         with torch.inference_mode():
-            logits = model(torch.tensor([window[:-1]])).logits.numpy()
-        return jnp.array([window[1:]]), jnp.asarray(logits).astype(jnp.bfloat16)
+            hidden = model.transformer(torch.tensor([window[:-1]])).last_hidden_state
+        return jnp.array(window[1:]), jnp.asarray(hidden[0].numpy())
 
     def row(method: str, batches: int, parts: dict) -> dict:
         keys = ("total_loss", "refinement_loss", "optimal_temperature")
@@ -35,8 +37,8 @@ def run(quick: bool) -> Tables:
 
     stream, rows, marks = jaxcal.StreamingDecomposition.empty(), [], (EXACT_BATCHES, 10, 20, 40)
     for done in range(1, (EXACT_BATCHES if quick else marks[-1]) + 1):
-        y, z = batch(done - 1)
-        stream = stream.update(y, logits=z)
+        y, hidden = batch(done - 1)
+        stream = stream.update(y, logits=jaxcal.Projected(hidden, unembedding))
         if done in marks:
             parts = stream.compute()
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -45,10 +47,12 @@ def run(quick: bool) -> Tables:
         if done == EXACT_BATCHES:
             early = parts
 
-    labels, logits = map(jnp.concatenate, zip(*map(batch, range(EXACT_BATCHES)), strict=True))
+    labels, hidden = map(jnp.concatenate, zip(*map(batch, range(EXACT_BATCHES)), strict=True))
+    logits = jaxcal.Projected(hidden, unembedding)
     exact = jaxcal.loss_decomposition(labels, logits=logits)
+    whole = jaxcal.loss_decomposition(labels, logits=hidden @ unembedding)
     for key in exact:
         harness.agree(key, early[key], exact[key], 1e-4)
+        harness.agree(key, whole[key], exact[key], 1e-5)
     yield "distilgpt2", [row("exact", EXACT_BATCHES, exact), *rows]
-    costs = [training.update_cost(y[0], z[0], span) for span in ((1 / 16, 16), (0.5, 2))]
-    yield "distilgpt2, one update", costs
+    yield "distilgpt2, costs", hidden_states.costs(labels, logits, 32_768)
