@@ -14,8 +14,8 @@ from benchmarks import harness
 
 _PARTS = {"__init__", "__main__", "harness", "peers"}
 SUITES = sorted(path.stem for path in Path(__file__).parent.glob("*.py") if path.stem not in _PARTS)
-# These need an accelerator or a download, or are statistical studies that take minutes.
-ON_REQUEST = ("accelerator", "choosing", "coverage", "language_model", "study")
+# These need an accelerator or a download, or take many minutes.
+ON_REQUEST = ("accelerator", "choosing", "coverage", "language_model", "shapes", "study")
 
 
 def main() -> None:

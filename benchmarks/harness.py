@@ -6,6 +6,7 @@ import importlib.metadata
 import math
 import os
 import platform
+import resource
 import statistics
 import sys
 import time
@@ -131,6 +132,12 @@ def read(z: jax.Array) -> jax.Array:
 def temporaries(compiled: Any, array: jax.Array) -> float:
     """A compiled program's scratch memory, as a share of an input."""
     return compiled.memory_analysis().temp_size_in_bytes / array.nbytes
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
 def environment() -> dict[str, str]:

@@ -1,8 +1,6 @@
 """Streams distilgpt2's hidden states over the Python language reference, which ships with Python."""
 
 import pydoc_data.topics
-import resource
-import sys
 
 import jax.numpy as jnp
 
@@ -41,9 +39,9 @@ def run(quick: bool) -> Tables:
         stream = stream.update(y, logits=jaxcal.Projected(hidden, unembedding))
         if done in marks:
             parts = stream.compute()
-            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-            megabytes = peak / (1e6 if sys.platform == "darwin" else 1e3)
-            rows.append(row("streamed", done, parts) | {"Process peak MB": megabytes})
+            rows.append(
+                row("streamed", done, parts) | {"Process peak MB": harness.peak_megabytes()}
+            )
         if done == EXACT_BATCHES:
             early = parts
 
