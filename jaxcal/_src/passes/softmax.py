@@ -5,6 +5,7 @@ A(β) = mean log Σ exp(βd) and the margin M is the mean of -d at the label. Th
 through M alone, and the derivatives of A are the cumulants of d under softmax(βd).
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -77,34 +78,32 @@ def exponent(z: jax.Array, top: jax.Array, beta: jax.Array) -> jax.Array:
     return jnp.maximum(beta * (widen(z) - (top + 0 * beta)), LOWEST_EXPONENT)
 
 
-def cumulants(rows: Rows, betas: jax.Array) -> jax.Array:
-    """A(β(1 + δ)) and its first four derivatives at δ = 0, in one pass. It has no derivative.
-
-    Args:
-        rows: The data.
-        betas: One inverse temperature, or a vector of them.
-
-    Returns:
-        An array of shape `(*betas.shape, 5)`.
-    """
-
-    def summarize(reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array) -> jax.Array:
-        def at(beta: jax.Array) -> jax.Array:
-            def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
-                u = exponent(z, top, beta)
-                e = jnp.exp(u)
-                return [e, e * u, e * u * u, e * u * u * u, e * u * u * u * u]
-
-            total, *raw = reduce(terms, (SUM,) * 5, z, top[..., None])
-            m1, m2, m3, m4 = (moment / total for moment in raw)
-            variance = m2 - m1**2
-            third = m3 - m1 * (3 * variance + m1**2)
-            fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
-            return weighted_sums([jnp.log(total), m1, variance, third, fourth], weights)
-
-        return lax.map(at, betas) if betas.ndim else at(betas)
-
+def cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
+    """A(β(1 + δ)) and its first four derivatives at δ = 0, in one pass. It has no derivative."""
+    summarize = functools.partial(tile_cumulants, beta=beta)
     return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
+
+
+def tile_cumulants(
+    reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array, beta: jax.Array
+) -> jax.Array:
+    """One tile's share of `cumulants`."""
+
+    def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
+        u = exponent(z, top, beta)
+        e = jnp.exp(u)
+        return [e, e * u, e * u * u, e * u * u * u, e * u * u * u * u]
+
+    return cumulants_of(reduce(terms, (SUM,) * 5, z, top[..., None]), weights)
+
+
+def cumulants_of(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
+    """`cumulants` from each row's Σ uⁿ·exp(u), for u = βd and n from 0 to 4."""
+    m1, m2, m3, m4 = (moment / sums[0] for moment in sums[1:])
+    variance = m2 - m1**2
+    third = m3 - m1 * (3 * variance + m1**2)
+    fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
+    return weighted_sums([jnp.log(sums[0]), m1, variance, third, fourth], weights)
 
 
 def first_cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
