@@ -62,3 +62,16 @@ def test_the_warning_leaves_nothing_in_a_jitted_program(monkeypatch):
 def test_an_intercept_needs_the_logits_whole():
     with pytest.raises(InputError, match="Projected"):
         jaxcal.loss_decomposition([0, 1], logits=Projected(np.eye(2), np.eye(2)), intercept=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("problem", [oracles.binary, oracles.multiclass])
+def test_export_with_a_symbolic_batch(problem):
+    y, z = problem()
+    (n,) = jax.export.symbolic_shape("n")
+    shapes = jax.ShapeDtypeStruct((n,), "int32"), jax.ShapeDtypeStruct((n, *z.shape[1:]), z.dtype)
+    program = jax.jit(lambda y, z: jaxcal.ts_refinement_loss(y, logits=z, intercept=True))
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        exported = jax.export.export(program)(*shapes)
+    found = jax.export.deserialize(exported.serialize()).call(np.int32(y), z)
+    assert found == pytest.approx(float(program(y, z)), abs=1e-6)

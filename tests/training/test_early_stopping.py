@@ -172,3 +172,17 @@ def test_a_run_resumes_from_flax_bytes(intercept):
     resumed = update(serialization.from_bytes(start, serialization.to_bytes(saved)), 3.0)
     assert resumed.should_stop
     jax.tree.map(np.testing.assert_array_equal, resumed, update(saved, 3.0))
+
+
+@pytest.mark.flax
+def test_the_state_of_an_nnx_model():
+    from flax import nnx
+
+    model, best = (
+        nnx.Sequential(nnx.Linear(2, 2, rngs=rngs), nnx.Dropout(0.5, rngs=rngs))
+        for rngs in (nnx.Rngs(0), nnx.Rngs(1))
+    )
+    state = jaxcal.EarlyStopping.create(nnx.state(model))
+    state = state.update(nnx.state(best), decomposition=result(1.0))
+    nnx.update(model, state.update(nnx.state(model), decomposition=result(2.0)).best_params)
+    np.testing.assert_array_equal(model(Z[:, :2]), best(Z[:, :2]))
