@@ -188,7 +188,7 @@ def _read_mask(mask: Data, n: int) -> Any:
     if values.shape not in ((n,), (n, 1)):
         message = f"mask must have shape ({n},), got {values.shape}."
         raise InputError(message, argument="mask", fault=Fault.SHAPE)
-    return values.reshape(n) != 0
+    return values.reshape(n).astype(bool)
 
 
 def _assign(key: Any, live: jax.Array, strata: Any, groups: Any, count: int) -> Any:

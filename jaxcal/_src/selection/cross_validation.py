@@ -134,7 +134,7 @@ def cross_validate(
     weights, split = read_weights(sample_weight, (n,)), read_folds(folds, (n,))
     codes, (fold_key, draw_key) = read_group_codes(groups, n, weights), compiled(_split, key)
     if split.numbers is None:
-        mask = None if weights is None else jnp.broadcast_to(weights != 0, (n,))
+        mask = None if weights is None else jnp.broadcast_to(weights.astype(bool), (n,))
         options = {"stratify": stratify, "groups": codes, "mask": mask}
         numbers = assign_folds(fold_key if shuffle else None, n, split.count, **options)
         split = Folds(numbers, split.count)
