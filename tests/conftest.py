@@ -50,6 +50,14 @@ def real(request):
     )
 
 
+@pytest.fixture
+def own_methods(monkeypatch):
+    """Forgets the calibrators that a test registers, which would become default candidates."""
+    from jaxcal import Calibrator  # Not at the top, where coverage has yet to start.
+
+    monkeypatch.setattr("jaxcal._src.calibrators.methods._METHODS", Calibrator.methods())
+
+
 @pytest.fixture(params=["plain", "jit"])
 def mode(request):
     """Wraps a function so that a test runs it plainly and under jit."""
