@@ -37,7 +37,7 @@ def validation():
     return SimpleNamespace(
         best=2,
         cv_loss=1.0,
-        tibshirani=SimpleNamespace(corrected_loss=1.5, standard_error=0.25),
+        tibshirani=SimpleNamespace(cv_loss=1.1, corrected_loss=1.5, standard_error=0.25),
         bootstrap=SimpleNamespace(corrected_loss=1.2, interval=np.array([0.9, 1.6])),
     )
 

@@ -108,7 +108,7 @@ def subgroup_estimates(
         result, metric = _entry(result, metric), None
     if isinstance(result, jaxcal.BootstrapInterval | jaxcal.Estimate):
         values, low, high = (_column(x, metric) for x in (result.value, result.low, result.high))
-        bars = list(zip(low, high, strict=True))
+        bars: list[tuple[float, float] | None] = list(zip(low, high, strict=True))
     else:
         values = _column(result, metric)
         bars = [None] * len(values)
@@ -166,14 +166,14 @@ def selection_estimates(
         )
     loss, error = float(result.tibshirani.corrected_loss), float(result.tibshirani.standard_error)
     low, high = np.asarray(result.bootstrap.interval).tolist()
-    optimistic = result.cv_score if hasattr(result, "cv_score") else result.cv_loss
+    optimistic = getattr(result, "cv_loss", result.tibshirani.cv_loss)
     rows = [
         _Row("Cross-validated", float(optimistic), color=_canvas.RAW),
         _Row("Tibshirani\n± standard error of bias", loss, (loss - error, loss + error)),
         _Row("Bootstrap\nwith interval", float(result.bootstrap.corrected_loss), (low, high)),
     ]
-    if hasattr(result, "refinement_loss"):
-        rows.insert(0, _Row("In-sample", float(result.refinement_loss), color=_canvas.RAW))
+    if (in_sample := getattr(result, "refinement_loss", None)) is not None:
+        rows.insert(0, _Row("In-sample", float(in_sample), color=_canvas.RAW))
     winner = f"index {best}" if known is None else known[best]
     return _draw(rows, f"Estimate for the best ({winner})", ax)
 
@@ -207,7 +207,7 @@ def _draw(rows: list[_Row], xlabel: str, ax: Axes | None, reference: float | Non
 
 
 def _entry(entries: Mapping[str, Any], metric: str | None) -> Any:
-    if metric not in entries:
+    if metric is None or metric not in entries:
         raise InputError(
             f"metric must name the entry to draw, one of {list(entries)}: {metric!r}.",
             argument="metric",

@@ -99,7 +99,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 number or a group splitter, and when a method is chosen.
             **params: For the classifier's `fit`.
         """
-        vars(self).pop("calibrator_", None)  # A fit that fails must not leave half of the last.
+        self.__dict__.pop("calibrator_", None)  # A fit that fails must not leave half of the last.
         _methods.resolved(self.method)
         if not any(hasattr(self.estimator, m) for m in ("predict_proba", "decision_function")):
             raise TypeError(

@@ -13,7 +13,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from jaxcal.sklearn._arrays import columns_of
 
-Split = tuple[ArrayLike, ArrayLike]
+Split = tuple[np.ndarray, np.ndarray]
 Splitter = int | BaseCrossValidator | Iterable[Split] | None
 Response = Callable[[BaseEstimator, ArrayLike], np.ndarray]
 
@@ -62,18 +62,19 @@ def held_out(
 
     `cross_val_predict` would recode the labels, which breaks a `class_weight` that names them.
     """
-    X, y = indexable(X, y)
-    every_row = np.arange(len(y))
+    X, labels = indexable(X, y)
+    rows = len(labels)
+    every_row = np.arange(rows)
 
     def fold(train: np.ndarray, test: np.ndarray) -> HeldOut:
         seen, unseen = _safe_indexing(X, train), _safe_indexing(X, test)
         if get_tags(estimator).input_tags.pairwise:
             seen, unseen = (_safe_indexing(part, train, axis=1) for part in (seen, unseen))
         params = {
-            name: _safe_indexing(*indexable(value), train) if _length(value) == len(y) else value
+            name: _safe_indexing(*indexable(value), train) if _length(value) == rows else value
             for name, value in fit_params.items()
         }
-        classifier = clone(estimator).fit(seen, _safe_indexing(y, train), **params)
+        classifier = clone(estimator).fit(seen, _safe_indexing(labels, train), **params)
         own = response(classifier, unseen)
         known = aligned(classifier, np.ones(own.shape, bool), classes, False)
         return HeldOut(test, aligned(classifier, own, classes, fill), known)

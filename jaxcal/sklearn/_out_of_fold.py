@@ -86,7 +86,7 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
             n_jobs=self.n_jobs,
         )
         order = np.argsort(held.rows)
-        if not np.array_equal(held.rows[order], np.arange(len(y))):
+        if not np.array_equal(held.rows[order], np.arange(np.shape(y)[0])):
             raise InputError(
                 f"cv must hold each row out exactly once, as KFold does: {self.cv!r}.",
                 argument="cv",

@@ -53,7 +53,7 @@ def log_probabilities_of(classifier: BaseEstimator, X: ArrayLike) -> np.ndarray:
 
 def in_unit_range(values: np.ndarray) -> np.ndarray:
     """Whether each row lies in [0, 1], give or take rounding."""
-    return ((values >= -_VALUE_SLACK) & (values <= 1 + _VALUE_SLACK)).all(axis=1)
+    return (values.min(axis=1) >= -_VALUE_SLACK) & (values.max(axis=1) <= 1 + _VALUE_SLACK)
 
 
 def is_distribution(values: np.ndarray) -> np.ndarray:

@@ -114,17 +114,18 @@ def correct_search(
         jaxcal.bootstrap_bias(key, folds, draws=draws, confidence=confidence, higher_is_better=True)
         for key, folds in zip(keys, repeats, strict=True)
     ]
-    corrected = np.mean([estimate.corrected_loss for estimate in each], dtype=np.float64)
-    interval = np.mean([estimate.interval for estimate in each], axis=0, dtype=np.float64)
-    bootstrap = tibshirani.best, tibshirani.cv_loss, cv_score - corrected, corrected, interval
+    bootstrap = jax.tree.map(lambda *values: np.mean(values, axis=0), *each)
+    corrected, (low, high) = float(bootstrap.corrected_loss), bootstrap.interval.tolist()
     return SearchCorrection(
         best,
         search.cv_results_["params"][best],
         cv_score,
-        float(corrected),
-        (float(interval[0]), float(interval[1])),
+        corrected,
+        (low, high),
         tibshirani._replace(standard_error=error),
-        jaxcal.BootstrapEstimate(*bootstrap, tibshirani.status),
+        bootstrap._replace(
+            best=tibshirani.best, bias=cv_score - corrected, status=tibshirani.status
+        ),
         tuple(np.flatnonzero(~is_usable).tolist()),
     )
 

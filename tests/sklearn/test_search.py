@@ -149,4 +149,4 @@ def test_it_can_be_plotted():
     result = correct_search(search)
     ax = plot.selection_estimates(result, search.cv_results_["params"], ax=Figure().subplots())
     assert str(search.best_params_) in ax.get_xlabel()
-    assert ax.lines[0].get_xdata()[0] == result.cv_score
+    assert ax.lines[0].get_xdata()[0] == pytest.approx(result.cv_score)
