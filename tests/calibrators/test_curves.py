@@ -275,6 +275,18 @@ def test_the_first_column_orders_rows_whose_second_has_rounded_to_one():
     np.testing.assert_allclose(found[:, 1], special.expit(0.1 * s), rtol=1e-5)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["beta", "spline", "centered_isotonic"])
+def test_a_fit_is_exported_for_any_number_of_rows(method):
+    @jax.jit
+    def refitted(y, s):
+        return jaxcal.Calibrator.method_named(method).fit(y, logits=s)(logits=s)
+
+    rows = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), np.float32)
+    program, y = jax.export.export(refitted)(rows, rows), Y.astype(np.float32)
+    np.testing.assert_allclose(program.call(y, S), refitted(y, S), atol=1e-5)
+
+
 def test_refusals():
     for fit in (jaxcal.fit_beta, jaxcal.fit_spline):
         with pytest.raises(jaxcal.InputError, match="top_label"):

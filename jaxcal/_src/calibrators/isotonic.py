@@ -82,7 +82,7 @@ class Isotonic(Calibrator):
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
         x, knots = self._comparable(predictions)
-        values, count = jnp.asarray(self.values, x.rounded.dtype), len(knots.rounded)
+        values, count = jnp.asarray(self.values, x.rounded.dtype), knots.rounded.size
 
         def bisect(_: jax.Array, bounds: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
             middle = (bounds[0] + bounds[1]) // 2
@@ -91,7 +91,8 @@ class Isotonic(Calibrator):
 
         bounds = jnp.zeros_like(x.rounded, jnp.int32), jnp.full_like(x.rounded, count, jnp.int32)
         bounds = varying_like(bounds, knots.rounded[0])
-        left, _ = lax.fori_loop(0, count.bit_length(), bisect, bounds)
+        steps = count.bit_length() if arguments.is_fixed((count,)) else 31
+        left, _ = lax.fori_loop(0, steps, bisect, bounds)
         right = jnp.minimum(left + 1, count - 1)
         low, high = knots.pick(left), knots.pick(right)
         past, width = x.minus(low), high.minus(low)

@@ -181,7 +181,10 @@ def log1p_of_fraction(x: jax.Array) -> jax.Array:
     if x.dtype == jnp.float64:
         return jnp.log1p(x)
     z = x / (2 + x)  # log(1 + x) = 2·atanh(z), and z ≤ 1/3.
-    return z * functools.reduce(lambda rest, k: 2 / k + z * z * rest, range(11, 0, -2), 2 / 13)
+    series = jnp.full_like(z, 2 / 13)
+    for power in range(11, 0, -2):
+        series = 2 / power + z * z * series
+    return z * series
 
 
 def _in_blocks(
