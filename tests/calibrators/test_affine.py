@@ -112,3 +112,10 @@ def test_cautions_on_many_classes():
     assert jaxcal.Caution.SHIFT in causes(logits=Z + np.float32([0, 0, 0, 0, 300]))
     mild = jaxcal.fit_vector_scaling(Y, logits=Z, sample_weight=np.linspace(0.9, 1.1, 400))
     assert mild.status == jaxcal.Status.OK
+
+
+def test_a_search_that_rounding_stalls_still_reaches_the_optimum():
+    for seed in range(40):
+        y, z = oracles.multiclass(seed, n=100, k=2, spread=20.0, overconfidence=1.0)
+        with warnings.catch_warnings(action="ignore"):  # Some samples are separable.
+            assert jaxcal.fit_vector_scaling(y, logits=z).status != jaxcal.Status.MAX_ITER

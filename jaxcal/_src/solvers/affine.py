@@ -2,7 +2,8 @@
 
 L-BFGS stops at a small gradient, which under very uneven weights is not enough: the heavy rows
 set its scale, and in the directions that they leave free the loss is almost flat. There Newton's
-method follows, whose step shows how far the optimum still is.
+method follows, whose step shows how far the optimum still is. It also follows where rounding hides
+any further fall of the loss from L-BFGS.
 """
 
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from jax.scipy.sparse.linalg import cg
 from jaxcal._src.inputs.arguments import Scalar
 
 _UNEVEN = 100  # The ratio of two weights beyond which a small gradient is not trusted.
+_PATIENCE = 5  # L-BFGS gives up after this many steps that do not lower the loss.
 _NEWTON_STEPS, _CG_STEPS = 30, 200
 _SETTLED = 1e-2  # The last Newton step moves no log probability by more than this.
 
@@ -92,18 +94,19 @@ def solve_affine(
         return jnp.max(jnp.where(share > 0, jnp.abs(jax.jvp(log_q, (params,), (step,))[1]), 0))
 
     start = jnp.zeros_like(by_weight), jnp.zeros_like(by_bias)
-    params, is_flat = _lbfgs(objective, start, valid, max_iter)
-    uneven = valid & jnp.any((share > 0) & (_UNEVEN * share < jnp.max(share)))
+    params, is_flat, is_stalled = _lbfgs(objective, start, valid, max_iter)
+    uneven = jnp.any((share > 0) & (_UNEVEN * share < jnp.max(share)))
+    doubtful = valid & (uneven | is_stalled)
     rounding = jnp.finfo(x.dtype).eps * jnp.sum(share * targets, axis=0) * lax.rsqrt(by_bias)
-    params, is_settled = _newton(objective, reach, rounding, params, uneven, max_iter)
+    params, is_settled = _newton(objective, reach, rounding, params, doubtful, max_iter)
     change, bias = unpack(params)
-    return AffineOptimum(identity + change, bias, jnp.where(uneven, is_settled, is_flat))
+    return AffineOptimum(identity + change, bias, jnp.where(doubtful, is_settled, is_flat))
 
 
 def _lbfgs(
     objective: Callable[[_Params], jax.Array], start: _Params, wanted: jax.Array, max_iter: Scalar
-) -> tuple[_Params, jax.Array]:
-    """Runs L-BFGS until the gradient is small, and says whether it became so."""
+) -> tuple[_Params, jax.Array, jax.Array]:
+    """Runs L-BFGS, and says whether the gradient became small, or else the loss ceased to fall."""
     solver = optax.lbfgs()
     tolerance = 1e-8 if start[0].dtype == jnp.float64 else 1e-5
 
@@ -111,20 +114,21 @@ def _lbfgs(
         return ~(optax.tree.norm(gradient, ord="inf") <= tolerance)
 
     def step(carry: Any) -> Any:
-        params, state, value, gradient, steps = carry
+        params, state, value, gradient, steps, idle = carry
         updates, state = solver.update(
             gradient, state, params, value=value, grad=gradient, value_fn=objective
         )
         value, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
         params = optax.apply_updates(params, updates)
-        return params, state, value.astype(carry[2].dtype), gradient, steps + 1
+        idle += (value >= carry[2]).astype(idle.dtype)
+        return params, state, value.astype(carry[2].dtype), gradient, steps + 1, idle
 
-    params, _, _, gradient, _ = lax.while_loop(
-        lambda carry: wanted & is_steep(carry[3]) & (carry[4] < max_iter),
+    params, _, _, gradient, _, idle = lax.while_loop(
+        lambda carry: wanted & is_steep(carry[3]) & (carry[4] < max_iter) & (carry[5] < _PATIENCE),
         step,
-        (start, solver.init(start), *jax.value_and_grad(objective)(start), 0),
+        (start, solver.init(start), *jax.value_and_grad(objective)(start), 0, jnp.int32(0)),
     )
-    return params, ~is_steep(gradient)
+    return params, ~is_steep(gradient), is_steep(gradient) & (idle == _PATIENCE)
 
 
 def _newton(
