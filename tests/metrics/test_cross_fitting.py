@@ -57,6 +57,7 @@ def test_a_held_out_label_of_probability_zero_is_warned_of():
         jaxcal.decompose_with(jaxcal.fit_isotonic, y, p, folds=np.arange(10) % 2)
 
 
+@pytest.mark.slow
 def test_groups_keep_copies_of_a_row_out_of_its_fit():
     (y, s), names = oracles.binary(n=100), np.array([f"p{i:03}" for i in range(100)])
 

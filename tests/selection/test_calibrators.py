@@ -83,8 +83,18 @@ def test_a_model_without_mistakes_is_left_alone():
     found = select(S > 0)
     assert found.cv_losses[1] < found.cv_losses[0]
     assert (found.name, found.statuses[1]) == ("none", Status.SEPARABLE)
-    with pytest.warns(jaxcal.CalibrationWarning, match="temperature, ended as SEPARABLE"):
+    with pytest.warns(jaxcal.CalibrationWarning, match="temperature: SEPARABLE"):
         select(S > 0, candidates=["temperature"])
+
+
+def test_certainty_that_few_rows_cannot_support_is_not_chosen():
+    s = np.linspace(-3, 3, 60, dtype=np.float32)
+    y = s > 0
+    y[[28, 29, 30, 31]] ^= True  # The only mistakes are narrow ones.
+    found = select(y, s, ["none", "temperature"])
+    assert (found.statuses == Status.OK).all()
+    assert found.cv_losses[0] - found.cv_losses[1] > 2 * found.standard_errors[0]
+    assert found.name == "none"
 
 
 def test_doing_nothing_can_be_stored_and_knows_its_layout(tmp_path):
@@ -130,6 +140,7 @@ def test_under_jit_and_vmap_it_equals_padded_plain_calls():
     assert np.isnan(batch[3][2]).all()
 
 
+@pytest.mark.slow
 def test_copies_of_rows_in_groups_add_no_certainty():
     y, s, names = Y[:100], S[:100], np.array([f"p{i:03}" for i in range(100)])
     once = select(y, s, ["none", "temperature"], groups=names)
@@ -141,6 +152,13 @@ def test_copies_of_rows_in_groups_add_no_certainty():
     with pytest.raises(jaxcal.InputError) as caught:
         select(candidates=once.names, groups=np.arange(1000) % 3)
     assert caught.value.fault == Fault.FOLDS
+
+
+@pytest.mark.slow
+def test_the_winners_clip_is_warned_of():
+    p = special.expit(np.float64(4 * S))
+    with pytest.warns(jaxcal.CalibrationWarning, match="platt: CLIP"):
+        jaxcal.select_calibrator(KEY, Y, np.clip(p, 1e-15, 1 - 1e-15), candidates=["platt"])
 
 
 def test_weights_that_sum_to_one_are_warned_of():

@@ -93,7 +93,7 @@ def test_a_stream_is_scored_as_the_whole(strict):
     scores = scores_of()
     expected = jaxcal.select_from_scores(KEY, scores)
     np.testing.assert_allclose(losses, scores[2].losses, atol=2e-4)
-    scores[2] = state.score(losses, fold)
+    scores[2] = state.score(losses, fold, sample_weight=jaxcal.SamplingWeights(np.full(400, 0.3)))
     assert_same(jaxcal.select_from_scores(KEY, scores), expected)
 
     with pytest.raises(jaxcal.InputError, match="from 0 to 4"):

@@ -164,6 +164,7 @@ class Calibrator(Record):
         aliases: Sequence[str] = (),
         complexity: float = 10,
         most_classes: float = math.inf,
+        tried_on: tuple[float, float] = (2, math.inf),
     ) -> None:
         """Makes this class a method that config files and `select_calibrator` know by name.
 
@@ -175,12 +176,13 @@ class Calibrator(Record):
             aliases: See `Method`.
             complexity: See `Method`.
             most_classes: See `Method`. It is 2 if the class is `binary_only`.
+            tried_on: See `Method`.
 
         Raises:
             InputError: If the name is that of a built-in method.
         """
         most = 2 if cls.binary_only else most_classes
-        methods.add(Method(name, fit or cls.fit, cls, tuple(aliases), complexity, most))
+        methods.add(Method(name, fit or cls.fit, cls, tuple(aliases), complexity, most, tried_on))
         cls._method_names = (*vars(cls).get("_method_names", ()), name)  # type: ignore[attr-defined]
 
     @staticmethod

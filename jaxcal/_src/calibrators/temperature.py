@@ -1,6 +1,7 @@
 """Temperature scaling, with or without an intercept."""
 
 import functools
+import math
 from typing import Literal, Self, overload
 
 import jax
@@ -259,5 +260,8 @@ def apply_temperature_scaling(
 
 Temperature.register("temperature", fit_temperature, complexity=1)
 Affine.register(
-    "temperature_intercept", functools.partial(fit_temperature, intercept=True), complexity=1.5
+    "temperature_intercept",
+    functools.partial(fit_temperature, intercept=True),
+    complexity=1.5,
+    tried_on=(3, math.inf),  # On two classes it is Platt's curve.
 )

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.sharding import compiled
 from jaxcal._src.inputs import arguments, padding
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import EPS
+from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.scores import one_of, read_predictions
 from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores, Weights
@@ -74,7 +75,13 @@ def read_stack(
 
 def member_of(stack: Inputs, index: int | jax.Array) -> Inputs:
     """The inputs of one member."""
-    return stack._replace(predictions=stack.predictions.map_rows(lambda x: x[index]))
+    if isinstance(stack.predictions.values, np.ndarray) and isinstance(index, int):
+        return stack._replace(predictions=_pick(stack.predictions, index))
+    return stack._replace(predictions=compiled(_pick, stack.predictions, index))
+
+
+def _pick(predictions: Predictions, index: int | jax.Array) -> Predictions:
+    return predictions.map_rows(lambda x: x[index])
 
 
 def pad_stack(stack: Inputs, args: T) -> tuple[Inputs, T]:

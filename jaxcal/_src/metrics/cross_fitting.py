@@ -5,7 +5,6 @@ from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.status import Caution, Status, warn_of, warn_of_floor
@@ -23,8 +22,6 @@ from jaxcal._src.resampling.folds import Folds, dealt, read_folds
 
 Fit: TypeAlias = Callable[..., Any]
 """A pure function called as `fit_platt` is, which returns a function called as its result is."""
-
-_MATERIAL = 1e-3  # The share of a loss that counts as a change.
 
 
 def decompose_with(
@@ -82,28 +79,33 @@ def decompose_with(
     if not _takes_padding(fit, loss):
         inputs = inputs._replace(predictions=jax.tree.map(jnp.asarray, inputs.predictions))
 
-    def run(rescale: bool) -> Any:
-        marked = calls.PerRow(split, is_flat=True)
-        return calls.execute(_decompose, inputs, marked, key, np.bool_(rescale), fit=fit, loss=loss)
-
-    (parts, flags), report = run(False)
+    marked = calls.PerRow(split, is_flat=True)
+    (parts, outcome), report = calls.execute(_decompose, inputs, marked, key, fit=fit, loss=loss)
     calls.announce(report, inputs, uses_eps=False)
     if (status := calls.fetch(parts["status"])) is None:
         return parts
-    sound, floored, fractional = calls.fetch(flags)
+    sound, floored, bits = calls.fetch(outcome).tolist()
     if split is not None and not sound:
         raise split.error()
     if status == Status.INVALID_INPUT:
         message = "The fit refused its input, or gave predictions that the loss cannot score."
         raise InputError(message, argument="fit", fault=Fault.NOT_FINITE)
-    if loss is log_loss and floored:
+    if floored := floored and loss is log_loss:
         warn_of_floor(inputs.predictions.eps, "Before or after calibration: ")
-    if fractional:
-        given, rescaled = (calls.fetch(x["refinement_loss"]) for x in (parts, run(True)[0][0]))
-        if abs(given - rescaled) > _MATERIAL * abs(given):
-            warn_of(Caution.WEIGHTS_AS_COUNTS)
+    for caution, holds in calls.flags_in(bits).items():
+        if holds and isinstance(caution, Caution) and not (floored and caution == Caution.FLOOR):
+            warn_of(caution)
     warn_of(status)
     return parts
+
+
+def fit_on(fit: Fit, samples: Samples, weights: jax.Array) -> tuple[Any, jax.Array]:
+    """Calls a fit on checked data under other weights. Returns its result and its report."""
+    options: Any = {"sample_weight": weights, "weight_kind": samples.weight_kind}
+    found, heard = calls.overhear(
+        lambda: calls.call_with(fit, samples.labels, samples.predictions, **options)
+    )
+    return found, heard.at[0].set(calls.status_of(found))
 
 
 def _takes_padding(fit: Fit, loss: Loss) -> bool:
@@ -113,36 +115,33 @@ def _takes_padding(fit: Fit, loss: Loss) -> bool:
 
 
 def _decompose(
-    samples: Samples, folds: Folds | None, key: Any, rescale: jax.Array, *, fit: Fit, loss: Loss
+    samples: Samples, folds: Folds | None, key: Any, *, fit: Fit, loss: Loss
 ) -> tuple[Decomposition, jax.Array]:
-    """The decomposition; and whether the folds are sound, a label was floored, weights fractional.
+    """The decomposition; then whether the folds are sound, a label was floored, the fits' flags."""
+    labels, predictions, weights = samples.labels, samples.predictions, samples.weights
 
-    With `rescale`, the weights are read as sampling weights.
-    """
-    labels, predictions = samples.labels, samples.predictions
-    weights = jnp.where(rescale, samples.share * samples.effective_size, samples.weights)
-
-    def fit_and_score(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, Any, jax.Array]:
-        calibrator = calls.call_with(fit, labels, predictions, sample_weight=fitting)
+    def fit_and_score(fitting: jax.Array, scoring: jax.Array) -> tuple[Any, ...]:
+        calibrator, report = fit_on(fit, samples, fitting)
         after = calibrated(calibrator, predictions)
         floored = prepare(Inputs(labels, after, scoring)).floored
-        return calls.call_with(loss, labels, after, sample_weight=scoring), calibrator, floored
+        value = calls.call_with(loss, labels, after, sample_weight=scoring)
+        return value, report, floored, calibrator
 
     def one_fold(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, ...]:
-        value, calibrator, floored = fit_and_score(fitting, scoring)
-        return value * samples.mean(scoring > 0), calls.status_of(calibrator), floored
+        value, report, floored, _ = fit_and_score(fitting, scoring)
+        return value * samples.mean(scoring > 0), report, floored
 
-    total, sound = calls.call_with(loss, labels, predictions, sample_weight=weights), True
+    total, sound = calls.call_with(loss, labels, predictions, sample_weight=weights), samples.valid
     if folds is None:
-        refinement, calibrator, floored = fit_and_score(weights, weights)
-        parts = split_loss(total, refinement, calls.status_of(calibrator))
+        refinement, report, floored, calibrator = fit_and_score(weights, weights)
+        parts = split_loss(total, refinement, report[0])
         if isinstance(calibrator, Calibrator):  # A fit may return any function.
             parts |= calibrator._decomposition_keys()
     else:
         folds = dealt(folds, samples, key)
-        shares, statuses, floored = cross_fit(one_fold, weights, folds)
-        parts = split_loss(total, jnp.sum(shares), jnp.max(statuses))
-        sound = folds.are_sound(samples.live, samples.groups)
+        shares, reports, floored = cross_fit(one_fold, weights, folds)
+        report, sound = calls.merge(reports), folds.are_sound(samples.live, samples.groups)
+        parts = split_loss(total, jnp.sum(shares), report[0])
     usable = (parts["status"] != Status.INVALID_INPUT) & ~jnp.isnan(parts["refinement_loss"])
-    flags = sound, jnp.any(floored) | samples.floored, samples.has_fractional_counts
-    return calls.void_unless(sound & usable, parts), jnp.array(flags)
+    outcome = jnp.array([sound, jnp.any(floored) | samples.floored, report[1]], jnp.int32)
+    return calls.void_unless(sound & usable, parts), outcome

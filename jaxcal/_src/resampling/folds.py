@@ -66,6 +66,14 @@ class Division(Record):
     def is_sound(self) -> jax.Array:
         return self.folds.are_sound(self.weights > 0, self.groups)
 
+    def matches(self, other: "Division") -> jax.Array:
+        """Whether the rows that count have the same folds, groups and shares of the weight."""
+        shares = (x.weights / jnp.sum(x.weights) for x in (self, other))
+        same = self.folds.numbers == other.folds.numbers
+        if self.groups is not None:
+            same &= self.groups == other.groups
+        return jnp.allclose(*shares, rtol=1e-4, atol=0) & jnp.all(same | (self.weights == 0))
+
     def folds_like(self, rows: jax.Array) -> Folds:
         """The folds in the shape of `rows`."""
         return Folds(self.folds.numbers.reshape(rows.shape), self.folds.count)

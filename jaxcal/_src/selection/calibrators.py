@@ -1,5 +1,6 @@
 """Choosing a calibrator by cross-validation."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -15,10 +16,11 @@ from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.calibrators.base import Calibrator, as_logits, calibrated, remember
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
-from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.cross_fitting import Fit
+from jaxcal._src.metrics.cross_fitting import Fit, fit_on
 from jaxcal._src.metrics.scores import Loss, log_loss, row_losses_of
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
@@ -31,6 +33,7 @@ from jaxcal._src.selection.independence import check_groups
 
 _TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
 _ROUNDING = 1e-5  # Or within this share of the loss.
+_RANDOM_ROWS = 4  # As many as Agresti and Coull add to estimate a proportion.
 
 
 class Chosen(Calibrator):
@@ -89,11 +92,13 @@ class CalibratorSelection(Record):
 
 
 class _Trial(NamedTuple):
-    """A candidate's fit on all rows, each row's out-of-fold loss, and its status."""
+    """A candidate's fit on all rows, each row's out-of-fold loss, a `_hazard`, and a report."""
 
     calibrator: Calibrator
     losses: jax.Array
+    hazard: jax.Array
     status: jax.Array
+    flags: jax.Array
 
 
 def select_calibrator(
@@ -113,8 +118,10 @@ def select_calibrator(
     """Cross-validates calibrators, and returns the best one fitted on all rows.
 
     It chooses the simplest candidate whose loss is within half a standard error of the least.
-    Doing nothing, named "none", is the simplest. A `SEPARABLE` fit is chosen only if all are.
-    A bootstrap of the out-of-fold losses repeats that choice, to correct the winner's loss.
+    Doing nothing, named "none", is the simplest. Certainty that few rows cannot support counts
+    against a candidate: log loss is compared as if four more rows had random labels, and a
+    `SEPARABLE` fit is chosen only if all are. A bootstrap of the out-of-fold losses repeats that
+    choice, to correct the winner's loss.
 
     Args:
         key: A PRNG key. It splits in two, for the folds and the bootstrap.
@@ -124,8 +131,8 @@ def select_calibrator(
         sample_weight: Weights or a boolean mask. A row is held out whole, whatever its weight.
         candidates: A list of methods' names, `Calibrator` subclasses or fits, or a dict of them
             by name. A fit is called as `fit_platt` is, must skip rows of weight zero, and
-            returns a `Calibrator`. By default "none" and every registered method that suits the
-            number of classes. Each compiles once, so a short list makes the first call quicker.
+            returns a `Calibrator`. By default "none" and every registered method that is
+            `tried_on` so many classes. Each compiles once, so a short list starts sooner.
         folds: A number of shuffled, stratified folds, a fold number for each row, or `(folds, n)`
             boolean masks of the rows held out.
         groups: An identifier for each row. A group stays in one fold, and is resampled whole.
@@ -165,19 +172,19 @@ def select_calibrator(
 
     # A program for each candidate is quicker to compile than one for all, and serves any list.
     trials = [compiled(_try, padded, division, usable, fit=e.fit, loss=loss) for e in entrants]
-    fitted, losses, statuses = zip(*trials, strict=True)
+    fitted, *results, flags = zip(*trials, strict=True)
     ranks = np.argsort(np.argsort([e.complexity for e in entrants], kind="stable"))
-    fields = compiled(_choose, key, losses, statuses, ranks, division, confidence, draws=draws)
+    fields = compiled(_choose, key, *results, ranks, division, confidence, draws=draws)
     selection = CalibratorSelection(
         names=tuple(entrant.name for entrant in entrants),
         calibrators=tuple(remember(each, inputs.predictions) for each in fitted),
         **fields,
     )
-    _announce(selection)
+    _announce(selection, flags)
     return selection
 
 
-def _announce(selection: CalibratorSelection) -> None:
+def _announce(selection: CalibratorSelection, flags: tuple[jax.Array, ...]) -> None:
     if (status := calls.fetch(selection.status)) is None:
         return
     if status == Status.INVALID_INPUT:
@@ -186,7 +193,11 @@ def _announce(selection: CalibratorSelection) -> None:
     if (failed := calls.fetch(selection.statuses) == Status.INVALID_INPUT).any():
         which = ", ".join(np.array(selection.names)[failed])
         warn(f"FAILED_FITS: {which} gave no finite loss, and could not win.", Caution.FAILED_FITS)
-    warn_of(status, f"The chosen calibrator, {selection.name}, ended as ")
+    subject, bits = f"The chosen calibrator, {selection.name}: ", flags[int(selection.best)]
+    for caution in (Caution.FLOOR, Caution.CLIP):
+        if calls.flags_in(calls.fetch(bits))[caution]:
+            warn_of(caution, subject)
+    warn_of(status, subject)
 
 
 def _divide(inputs: Inputs, folds: Folds, key: jax.Array) -> tuple[Division, jax.Array, jax.Array]:
@@ -205,22 +216,32 @@ def _try(inputs: Inputs, division: Division, usable: jax.Array, *, fit: Fit, los
     folds, predictions = division.folds_like(samples.weights), samples.predictions
 
     def fit_and_apply(fitting: jax.Array, _: jax.Array) -> tuple[Calibrator, Predictions, Any]:
-        found = calls.call_with(fit, samples.labels, predictions, sample_weight=fitting)
+        found, report = fit_on(fit, samples, fitting)
         if not isinstance(found, Calibrator):
             raise TypeError(f"A candidate must return a jaxcal.Calibrator, got {found!r}.")
-        return found, calibrated(found, predictions), calls.status_of(found)
+        return found, calibrated(found, predictions), report
 
-    fits, outputs, statuses = cross_fit(fit_and_apply, samples.weights, folds, and_all_rows=True)
+    fits, outputs, reports = cross_fit(fit_and_apply, samples.weights, folds, and_all_rows=True)
     held_out = prepare(Inputs(samples.labels, out_of_fold(outputs, folds), samples.weights))
     losses = row_losses_of(held_out, loss).ravel()
     usable &= held_out.valid & jnp.all(jnp.isfinite(losses))
-    usable &= jnp.max(statuses) != Status.INVALID_INPUT
-    return calls.void_unless(usable, _Trial(calls.member(fits, -1), losses, statuses[-1]))
+    usable &= jnp.max(reports[:, 0]) != Status.INVALID_INPUT
+    hazard = _hazard(held_out, predictions) if loss is log_loss else jnp.zeros_like(losses[0])
+    return calls.void_unless(usable, _Trial(calls.member(fits, -1), losses, hazard, *reports[-1]))
+
+
+def _hazard(held_out: Samples, given: Predictions) -> jax.Array:
+    """The mean log loss under labels drawn at random from the classes that are not masked."""
+    z = given.class_logits()
+    possible = z - jnp.max(z, axis=-1, keepdims=True) > -MASK_DEPTH
+    losses = jnp.minimum(-jax.nn.log_softmax(held_out.predictions.class_logits()), -math.log(EPS))
+    return held_out.mean(jnp.mean(losses, axis=-1, where=possible))
 
 
 def _choose(
     key: jax.Array,
     each_losses: tuple[jax.Array, ...],
+    each_hazard: tuple[jax.Array, ...],
     each_status: tuple[jax.Array, ...],
     ranks: jax.Array,
     division: Division,
@@ -238,8 +259,12 @@ def _choose(
         deviations = jax.ops.segment_sum(deviations, groups, len(groups))
     errors = lax.map(lambda one: jnp.linalg.norm(deviations - one[:, None], axis=0), deviations.T)
     slack = _TOLERANCE * errors + _ROUNDING * jnp.abs(means)[:, None]
+    # Certainty costs nothing until it is wrong, which n rows may not show. So the choice sees a
+    # few more rows, with random labels.
+    handicap = _RANDOM_ROWS * jnp.nan_to_num(jnp.stack(each_hazard)) * jnp.sum(share**2)
 
     def simplest_near_least(means: jax.Array) -> jax.Array:
+        means += handicap
         least = jnp.argmin(means)
         return jnp.argmin(jnp.where(means <= means[least] + slack[least], ranks, len(ranks)))
 

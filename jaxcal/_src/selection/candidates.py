@@ -30,9 +30,10 @@ class Entrant(NamedTuple):
 def read_candidates(
     candidates: Iterable[Candidate] | Mapping[str, Candidate] | None, classes: int
 ) -> list[Entrant]:
-    """The candidates in the order given, or all that suit so many classes, simplest first."""
+    """The candidates in the order given, or those tried on so many classes, simplest first."""
     if candidates is None:
-        candidates = [_NONE, *(m for m in Calibrator.methods().values() if m.suits(classes))]
+        suitable = (method for method in Calibrator.methods().values() if method.suits(classes))
+        candidates = [_NONE, *(m for m in suitable if m.tried_on[0] <= classes <= m.tried_on[1])]
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         raise TypeError(f"candidates must be a list or a dict, got {candidates!r}.")
     if isinstance(candidates, Mapping):

@@ -307,8 +307,7 @@ def _choose_among(
     if isinstance(scores, list):
         scores = jax.tree.map(lambda *leaves: jnp.stack(leaves), *scores)
     division = calls.member(scores.division, _best(scores))
-    same = jax.tree.map(lambda x, y: jnp.all(x == y[None], axis=1), scores.division, division)
-    alike = jnp.all(jnp.array(jax.tree.leaves(same)), 0) | (scores.status == Status.INVALID_INPUT)
+    alike = jax.vmap(division.matches)(scores.division) | (scores.status == Status.INVALID_INPUT)
     fold_status = jnp.where(jnp.all(alike), scores.fold_status, Status.INVALID_INPUT)
     scores = dataclasses.replace(scores, fold_status=fold_status)
     return choose(key, scores, division, confidence, draws), alike, division
