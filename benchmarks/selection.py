@@ -1,4 +1,4 @@
-"""Cross-validation beside three searches for a ridge penalty, and a sweep beside probmetrics."""
+"""Cross-validation, a sweep and the choice of a calibrator, each beside its peers."""
 
 import jax
 import jax.numpy as jnp
@@ -75,5 +75,48 @@ def sweep(count: int) -> Row:
     )
 
 
+def automatic(n: int, candidates: list[str]) -> list[Row]:
+    """`select_calibrator` beside the same cross-validation of scikit-learn's curves."""
+    if not (selection := peer("sklearn.model_selection")):
+        return []
+    y, s = harness.binary(n)
+    key, fold = jax.random.key(0), np.arange(n) % 5
+    curves = {
+        "platt": peer("sklearn.linear_model").LogisticRegression(C=1e3),
+        "isotonic": peer("sklearn.isotonic").IsotonicRegression(out_of_bounds="clip"),
+    }
+
+    def theirs() -> list[float]:
+        errors = []
+        for name in candidates:
+            method = "predict" if name == "isotonic" else "predict_proba"
+            split = selection.PredefinedSplit(fold)
+            q = selection.cross_val_predict(curves[name], s[:, None], y, cv=split, method=method)
+            errors.append(np.mean((q.reshape(n, -1)[:, -1] - y) ** 2))
+            curves[name].fit(s[:, None], y)
+        return errors
+
+    def ours() -> jax.Array:
+        options = {"candidates": candidates, "folds": fold, "loss": jaxcal.brier_score}
+        return jaxcal.select_calibrator(key, y, logits=s, **options).cv_losses
+
+    # Ours also draws 1,000 resamples to correct the winner's loss.
+    case = f"Choice of {' or '.join(candidates)}, {n:,} rows"
+    return [harness.versus(case, ours, "scikit-learn", theirs, 1e-3)]
+
+
+def every_candidate(n: int) -> Row:
+    y, s = harness.binary(n)
+    return harness.versus(
+        f"Choice among the default candidates, {n:,} rows",
+        lambda: jaxcal.select_calibrator(jax.random.key(0), y, logits=s).corrected_loss,
+        "",
+        None,
+        0,
+    )
+
+
 def run(quick: bool) -> Tables:
-    yield "Selection", [*grid_search(3 if quick else 100), sweep(3 if quick else 200)]
+    rows = [*grid_search(3 if quick else 100), sweep(3 if quick else 200)]
+    rows += automatic(1_000, ["platt"]) if quick else automatic(10_000, ["platt", "isotonic"])
+    yield "Selection", rows if quick else [*rows, every_candidate(1_000)]
