@@ -1,5 +1,6 @@
 """Any metric for each subgroup, on that subgroup's rows alone."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,7 +20,6 @@ from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.callables import Heard, Metric
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
-from jaxcal._src.resampling.draws import map_in_batches
 
 T = TypeVar("T")
 
@@ -186,12 +186,12 @@ def _by_group(
         # An empty subgroup has nothing to warn of.
         return Heard(calls.void_unless(has_value, found.result), found.report * inside[0])
 
-    width = 1 if samples.raw.is_binary else samples.raw.classes
     ranking = jnp.arange(count) if len(tiers) == 1 else jnp.argsort(-sizes)
     members = jnp.split(ranking, np.cumsum([tier.subgroups for tier in tiers])[:-1])
+    # One at a time, since a metric such as `bootstrap` may need much memory for few rows.
     parts = [
-        map_in_batches(lambda j, room=room: measure(j, room), numbers, room * width)  # type: ignore[misc]
-        for numbers, (_, room) in zip(members, tiers, strict=True)
+        lax.map(functools.partial(measure, room=tier.rows), numbers)
+        for numbers, tier in zip(members, tiers, strict=True)
     ]
     heard = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
     if len(tiers) > 1:

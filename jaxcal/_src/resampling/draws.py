@@ -17,6 +17,7 @@ U = TypeVar("U")
 
 FEW_GROUPS = 20  # With fewer, 95% intervals that treat groups as independent cover under 93%.
 _BATCH_ELEMENTS = 2**21
+_LEAST_ELEMENTS = 2**15  # A metric has grids of its own, however few the rows.
 _SMALL_MEAN = 4
 
 
@@ -85,7 +86,7 @@ def map_draws(
         elements: The size of the largest array that `function` makes for one draw.
     """
     seeds = jax.random.bits(key, (draws, 2), jnp.uint32)
-    return map_in_batches(lambda seed: function(_counts(seed, units)), seeds, elements)
+    return _map_in_batches(lambda seed: function(_counts(seed, units)), seeds, elements)
 
 
 def map_weights(
@@ -117,10 +118,11 @@ def map_weights(
         return function(jnp.where(is_first, weights, drawn))
 
     seeds = jax.random.bits(key, (draws + 1, 2), jnp.uint32)
-    return map_in_batches(draw, (seeds, jnp.arange(draws + 1) == 0), elements)
+    jobs = seeds, jnp.arange(draws + 1) == 0
+    return _map_in_batches(draw, jobs, jax.core.max_dim(elements, _LEAST_ELEMENTS))
 
 
-def map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
+def _map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
     """Stacks `function` over the first axis of `jobs`, each of which holds `elements` numbers."""
     if jax.export.is_symbolic_dim(elements) or 2 * elements > _BATCH_ELEMENTS:
         return lax.map(function, jobs)
