@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import console, fitters, measures, messages
+from jaxcal.cli import compiling, console, fitters, measures, messages
 from jaxcal.cli.dataset import Dataset
 from jaxcal.cli.flags import Flags
 from jaxcal.cli.predictions import Rows
@@ -25,6 +25,7 @@ def run(*, flags: Flags, method: str, head: str, config: str, top_label: bool) -
     top_label = top_label or flags.predicted is not None
     with flags.sources(whole=True) as sources:
         data = Dataset(flags, sources, "save a sample of the rows: a fit needs them in memory")
+        compiling.expect(data.rows * data.classes)
         (model,) = data.models
         if method != AUTO and not top_label:
             _require_suitable(method, data)

@@ -130,13 +130,12 @@ def _subgroups(entry: Json) -> str:
     for part in entry["subgroups"]:
         cells = [part["name"], f"{part['rows']:,}"]
         cells += [number(part[key], 4) for key in ("total_loss", "brier_score")]
-        summary = part["summary"] or {"status": "INVALID_INPUT"}
-        if summary["status"] == "INVALID_INPUT":
+        if (summary := part["summary"]) is None:
             cells.append("too few rows of each outcome")
-        elif summary["status"] in ("SEPARABLE", "MAX_ITER"):
-            cells.append(f"{summary['status']}: too few rows to fit a slope")
         else:
             cells += [_with_interval(summary[key], 3) for key in ("slope", "in_the_large")]
+            if summary["status"] != "OK":
+                cells[-2] = summary["status"]
             cells += [number(summary[key], 4) for key in ("ici", "auc")]
         rows.append(cells)
     return table(rows)

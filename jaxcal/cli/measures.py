@@ -1,6 +1,8 @@
 """The numbers of a report on one model, in two passes over its rows."""
 
+import contextlib
 import dataclasses
+import operator
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -10,6 +12,7 @@ import numpy as np
 import jaxcal
 from jaxcal import Caution, Status
 from jaxcal.cli import console, fitters, messages
+from jaxcal.cli.compiling import FEW_VALUES
 from jaxcal.cli.dataset import Dataset
 from jaxcal.cli.fitters import Decomposition
 from jaxcal.cli.means import Sums
@@ -49,7 +52,7 @@ class Measures(NamedTuple):
         blocks: Its scores in each block.
         subgroups: Its scores in each subgroup, if there are any.
         summary: Of `jaxcal.calibration_summary`, or None if the labels allow none.
-        subgroup_summary: The same, with an entry for each subgroup.
+        subgroup_summaries: The same, for each subgroup.
         summary_rows: How many rows those two are of.
         is_shifted: Whether an intercept would remove much of the refinement loss.
         score: What the library chooses among models by, if there are several.
@@ -60,7 +63,7 @@ class Measures(NamedTuple):
     blocks: Sums
     subgroups: Sums | None
     summary: Summary | None
-    subgroup_summary: Summary | None
+    subgroup_summaries: list[Summary | None]
     summary_rows: int
     is_shifted: bool
     score: jaxcal.CheckpointScore | None
@@ -103,7 +106,7 @@ def measure(plan: Plan, model: Model) -> Measures:
     del fitter
     _announce(data, f"summarising {model.name}")
     sample = sampler.rows() if whole is None else whole
-    summaries = _summaries(data, model, sample, causes)
+    summaries = _summary(data, model, sample, causes), _subgroup_summaries(data, sample)
     return Measures(
         parts, error, blocks, subgroups, *summaries, len(sample), Caution.SHIFT in causes, score
     )
@@ -172,23 +175,35 @@ def _scores(chunk: Rows, parts: Decomposition, is_predicted: bool) -> list[np.nd
     return [np.asarray(score) for score in (total, refined, brier, right)]
 
 
-def _summaries(
+def _summary(
     data: Dataset, model: Model, rows: Rows, said: Iterable[messages.Cause]
-) -> tuple[Summary | None, Summary | None]:
-    arguments, by_subgroup = grouped(data, rows), None
+) -> Summary | None:
     try:
         with messages.warnings_about(f"{model.name}: summary", but=[*said]):
-            summary = jaxcal.calibration_summary(**arguments)
+            return jax.device_get(jaxcal.calibration_summary(**grouped(data, rows)))
     except jaxcal.InputError as error:
         console.say(f"warning: {model.name}: no calibration summary: {messages.reason(error)}")
-        return None, None
-    if data.subgroups is not None:
-        with messages.collecting():  # Each subgroup's status is in its row.
-            codes, count = data.subgroups.codes[rows.index], len(data.subgroups.values)
-            by_subgroup = jaxcal.by_group(
-                jaxcal.calibration_summary, codes, **arguments, count=count
-            )
-    return jax.device_get((summary, by_subgroup))
+        return None
+
+
+def _subgroup_summaries(data: Dataset, rows: Rows) -> list[Summary | None]:
+    if data.subgroups is None:
+        return []
+    codes, count = data.subgroups.codes[rows.index], len(data.subgroups.values)
+    found: list[Summary | None] = [None] * count
+    with messages.collecting():  # Each subgroup's status is in its row.
+        if count * len(rows) <= FEW_VALUES:  # Masks reuse the program that summarised all rows.
+            for i in range(count):
+                masked = dataclasses.replace(rows, weights=rows.weights * (codes == i))
+                with contextlib.suppress(jaxcal.InputError):
+                    found[i] = jax.device_get(jaxcal.calibration_summary(**grouped(data, masked)))
+            return found
+        stacked = jax.device_get(
+            jaxcal.by_group(jaxcal.calibration_summary, codes, **grouped(data, rows), count=count)
+        )
+    for i in np.flatnonzero(stacked["status"] != Status.INVALID_INPUT):
+        found[i] = jax.tree.map(operator.itemgetter(i), stacked)
+    return found
 
 
 def _announce(data: Dataset, step: str) -> None:

@@ -37,7 +37,7 @@ def save_report(
     from jaxcal import plot
 
     entries, model = report["files"], data.models[index]
-    subgroups = [part for part in entries[index]["subgroups"] or () if part["summary"]]
+    subgroups = entries[index]["subgroups"]
     figure, axes = _figure(1 + (len(entries) > 1) + bool(subgroups), height=5.4)
     panels = iter(axes)
     if len(entries) > 1:
@@ -50,7 +50,8 @@ def save_report(
     ax = plot.reliability_diagram(curves, scale="auto", ax=next(panels))
     ax.set_title("Reliability" + " of the top label" * report["top_label"])
     if subgroups:
-        slopes = [list(part["summary"]["slope"].values()) for part in subgroups]
+        summaries = [part["summary"] for part in subgroups]
+        slopes = [list(x["slope"].values()) if x else [None] * 4 for x in summaries]
         names = [console.printable(part["name"]) for part in subgroups]
         estimates = jaxcal.Estimate(*np.array(slopes, float).T)
         plot.subgroup_estimates(

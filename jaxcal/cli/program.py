@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import TextIO
 
 from jaxcal.cli import console
@@ -36,7 +35,7 @@ def _run(argv: Sequence[str] | None) -> int:
     if argv is None:  # XLA logs harmless errors about the CPU for each program that it loads.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with _exit_on_interrupt() if argv is None else contextlib.nullcontext():
-        from jaxcal.cli import arguments
+        from jaxcal.cli import arguments, compiling
 
     try:
         options = arguments.parse(argv)
@@ -44,7 +43,7 @@ def _run(argv: Sequence[str] | None) -> int:
         console.show("", end="")
         return int(stop.code or 0)
     if argv is None:
-        _use_compilation_cache()
+        compiling.take_over()
     options.pop("run")(**options)
     return 0
 
@@ -92,24 +91,3 @@ def _settle(stream: TextIO) -> None:
         stream.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-def _use_compilation_cache() -> None:
-    """Keeps compiled programs in the user's cache folder, unless JAX was told of another."""
-    import jax
-
-    if jax.config.jax_compilation_cache_dir is not None:
-        return
-    with contextlib.suppress(OSError, RuntimeError):  # Without a home, Path.home() raises.
-        folder = _cache_home() / "jaxcal"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if os.access(folder, os.W_OK):
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
-def _cache_home() -> Path:
-    for variable in ("XDG_CACHE_HOME", "LOCALAPPDATA"):
-        if os.path.isabs(folder := os.environ.get(variable, "")):
-            return Path(folder)
-    return Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")

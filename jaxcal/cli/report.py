@@ -4,11 +4,20 @@ import json
 import math
 from typing import Any
 
-import jax
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import conclusion, console, fitters, layout, means, measures, messages, pictures
+from jaxcal.cli import (
+    compiling,
+    conclusion,
+    console,
+    fitters,
+    layout,
+    means,
+    measures,
+    messages,
+    pictures,
+)
 from jaxcal.cli.dataset import Dataset
 from jaxcal.cli.fitters import FOLDS, Decomposition
 from jaxcal.cli.flags import Flags
@@ -35,6 +44,7 @@ def run(*, flags: Flags, intercept: bool, as_json: bool, plot: str | None) -> No
         if plot is not None:
             pictures.prepare(plot, "plot")
         data = Dataset(flags, sources, "leave out --intercept" if intercept else None)
+        compiling.expect(data.rows * data.classes)
         outcomes = _measure_each(_plan(data, intercept))
         usable = {i: found for i, found in enumerate(outcomes) if isinstance(found, Measures)}
         best = _least({i: found.parts for i, found in usable.items()})
@@ -144,9 +154,8 @@ def _subgroups(data: Dataset, found: Measures) -> list[dict[str, Any]] | None:
     ):
         values = dict(zip(means.SCORES, _plain(scores), strict=True))
         del values["refinement_loss"]  # It is at the temperature of all rows.
-        summary = jax.tree.map(lambda leaf, i=i: leaf[i], found.subgroup_summary)
         entry = {"name": as_text(name), "rows": int(counts[i]), **values}
-        entries.append(entry | {"summary": _summary(summary)})
+        entries.append(entry | {"summary": _summary(found.subgroup_summaries[i])})
     return entries
 
 

@@ -89,7 +89,9 @@ def test_many_rows_are_resampled_in_blocks_and_summarised_from_a_sample(
     assert "random rows" in command(f"{REPORT} z --max-memory 0.1").out
 
 
-def test_a_subgroup_of_one_row_spoils_no_other(command, table):
+@pytest.mark.parametrize("few", [10**6, pytest.param(0, marks=pytest.mark.slow)])
+def test_a_subgroup_of_one_row_spoils_no_other(command, table, monkeypatch, few):
+    monkeypatch.setattr(measures, "FEW_VALUES", few)
     site = np.array(["$a$", "b"] * 300, object)
     site[0] = "lone"
     table.write(y=table.y, z=np.where(site == "b", 3, 1) * table.s, site=site)
@@ -98,7 +100,7 @@ def test_a_subgroup_of_one_row_spoils_no_other(command, table):
     fit = sm.Logit(table.y[1::2], sm.add_constant(3 * table.s[1::2])).fit(disp=False)
     assert second["summary"]["slope"]["value"] == pytest.approx(fit.params[1], abs=1e-4)
     assert second["total_loss"] == pytest.approx(losses(table.y, 3 * table.s)[1::2].mean(), 1e-5)
-    assert (first["rows"], lone["rows"], lone["summary"]["slope"]["value"]) == (299, 1, None)
+    assert (first["rows"], lone["rows"], lone["summary"]) == (299, 1, None)
     assert report["conclusion"]["subgroups"] == ["b"]
     assert "too few rows" in command(f"{REPORT} z --by site").out
     assert "$a$" in Path("p.svg").read_text()

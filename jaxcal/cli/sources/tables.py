@@ -158,8 +158,8 @@ class Table:
             codes = np.empty(count, np.min_scalar_type(len(values)))
             for span in arrays.ranges(count, arrays.CHUNK_BYTES // 8):
                 part = run(
-                    f"SELECT cells.rowid - {first} AS place, code FROM cells JOIN known ON {column} = "
-                    "name WHERE cells.rowid >= ? AND cells.rowid < ?",
+                    f"SELECT cells.rowid - {first} AS place, code FROM cells JOIN known ON "
+                    f"{column} = name WHERE cells.rowid >= ? AND cells.rowid < ?",
                     [end + first for end in span],
                 ).fetchnumpy()
                 codes[part["place"]] = part["code"]
