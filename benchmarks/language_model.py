@@ -1,4 +1,4 @@
-"""Streams distilgpt2's hidden states over the Python language reference, which ships with Python."""
+"""Streams distilgpt2 over the Python language reference, which ships with Python."""
 
 import pydoc_data.topics
 
