@@ -152,8 +152,8 @@ def _numbered(values: Any, name: str) -> Any:
         # This is jnp.unique's inverse, for a length that may be symbolic.
         rising, order = jax.lax.sort_key_val(values, jax.lax.iota(jnp.int32, values.size))
         steps = (rising != jnp.roll(rising, 1)).astype(jnp.int32).at[0].set(0)
-        codes = jnp.zeros_like(order).at[order].set(jnp.cumsum(steps, dtype=jnp.int32))
-        return jnp.where(values == values, codes, -1)
+        ranks = jnp.zeros_like(order).at[order].set(jnp.cumsum(steps, dtype=jnp.int32))
+        return jnp.where(values == values, ranks, -1)
     if values.dtype == object:
         present = np.array([not arguments.is_missing(x) and x == x for x in values], bool)
     else:
