@@ -41,8 +41,12 @@ def test_the_last_row_keeps_its_number():
     assert caught.value.row == (4, 6)
 
 
-def test_programs_are_dropped_when_there_are_too_many(monkeypatch):
-    monkeypatch.setattr(compilation, "_MOST_PROGRAMS", 5)
+@pytest.mark.parametrize("limit", ["_MOST_PROGRAMS", "_MOST_MAPS"])
+def test_programs_are_dropped_when_there_are_too_many(limit, monkeypatch, tmp_path):
+    (tmp_path / "maps").write_text("a map\n" * 6)
+    monkeypatch.setattr(compilation, "_MAPS", tmp_path / "maps")
+    monkeypatch.setattr(compilation, "_COUNT_MAPS_EVERY", 4)
+    monkeypatch.setattr(compilation, limit, 5)
     monkeypatch.setattr(compilation, "_programs", [])
     double = compilation.bounded_jit(lambda x: 2 * x)
     client, counts = jax.devices()[0].client, []

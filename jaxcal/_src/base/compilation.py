@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -9,9 +10,27 @@ import jax
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# A program holds megabytes and about 100 memory maps, and Linux allows a process 65,530 maps.
-_MOST_PROGRAMS = 160
+_MOST_PROGRAMS = 160  # Each holds megabytes.
+# Each also holds from 50 to over 1,000 memory maps, and Linux ends a process that has 65,530.
+_MAPS, _MOST_MAPS, _COUNT_MAPS_EVERY = Path("/proc/self/maps"), 36_000, 16
 _programs: list[Any] = []  # A jitted function, once for each time that it was traced.
+_crowded = False
+
+
+def _remember(jitted: Any) -> None:
+    global _crowded
+    _programs.append(jitted)
+    _crowded |= len(_programs) > _MOST_PROGRAMS
+    if len(_programs) % _COUNT_MAPS_EVERY == 0 and _MAPS.exists():
+        _crowded |= _MAPS.read_bytes().count(b"\n") > _MOST_MAPS
+
+
+def _drop_programs() -> None:
+    global _crowded
+    for owner in set(_programs):
+        owner.clear_cache()
+    _programs.clear()
+    _crowded = False
 
 
 def bounded_jit(function: Callable[P, T], static_argnums: tuple[int, ...] = ()) -> Callable[P, T]:
@@ -23,16 +42,14 @@ def bounded_jit(function: Callable[P, T], static_argnums: tuple[int, ...] = ()) 
     @functools.partial(jax.jit, static_argnums=static_argnums)
     @functools.wraps(function)
     def jitted(*args: Any, **kwargs: Any) -> T:
-        _programs.append(jitted)
+        _remember(jitted)
         with jax.numpy_dtype_promotion("standard"):
             return function(*args, **kwargs)
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        if len(_programs) > _MOST_PROGRAMS:
-            for owner in set(_programs):
-                owner.clear_cache()
-            _programs.clear()
+        if _crowded:
+            _drop_programs()
         return jitted(*args, **kwargs)
 
     return call

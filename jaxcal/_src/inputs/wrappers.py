@@ -56,7 +56,7 @@ class Projected(Record):
     Attributes:
         hidden: The last hidden states, `(..., d)`.
         unembedding: The output matrix, `(d, k)`.
-        bias: `(k,)`, in which `-inf` masks a class.
+        bias: `(k,)`, in which `-inf` masks a class, unless there is a `soft_cap`.
         soft_cap: The bound on the logits, as in Gemma 2.
 
     Example:
