@@ -33,7 +33,9 @@ def register_results(*candidates: object) -> None:
     """Registers the named tuples among `candidates`. Flax reads those by itself."""
     for cls in candidates:
         if isinstance(cls, type) and issubclass(cls, tuple):
-            export.register_namedtuple_serialization(cls, serialized_name=f"jaxcal.{cls.__name__}")
+            name = f"jaxcal.{cls.__name__}"
+            with contextlib.suppress(ValueError):  # As above.
+                export.register_namedtuple_serialization(cls, serialized_name=name)
 
 
 def _tell_flax(flax: ModuleType, cls: type) -> None:
