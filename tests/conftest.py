@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 # Most of the suite's time is compilation, which on a CPU costs less in one piece and without
-# LLVM's optimiser. CI sets its own flags, so it tests the machine code that users get.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=0"
-)
+# LLVM's optimiser. CI also runs without these flags, to test the code that users get.
+QUICK_FLAGS = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=0"
+if jax.__version_info__ < (0, 11):  # Later releases drop this quicker code generator.
+    QUICK_FLAGS += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", QUICK_FLAGS)
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
