@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SHOWN = re.compile(r"\n\n```output\n(.*?)^```", re.MULTILINE | re.DOTALL)
+IMPORTS_FLAX = re.compile(r"^(from|import) (flax|clu)", re.MULTILINE)
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 MODULES = [
     "jaxcal",
@@ -28,6 +29,15 @@ MODULES = [
 
 def name_of(page):
     return page.relative_to(ROOT).as_posix()
+
+
+def pages_with_code():
+    texts = {page: page.read_text("utf-8") for page in PAGES}
+    return [
+        pytest.param(page, marks=[pytest.mark.flax] if IMPORTS_FLAX.search(text) else [])
+        for page, text in texts.items()
+        if BLOCK.search(text)
+    ]
 
 
 def public(module):
@@ -60,9 +70,7 @@ def in_an_empty_folder(tmp_path, monkeypatch, own_methods):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("in_an_empty_folder")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=name_of
-)
+@pytest.mark.parametrize("page", pages_with_code(), ids=name_of)
 def test_code_blocks_run(page, capsys):
     """A block marked `output` must be what the block before it prints."""
     text, namespace = page.read_text("utf-8"), {"__name__": "__main__"}
