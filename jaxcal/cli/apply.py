@@ -38,8 +38,10 @@ class _Head:
             )
         self._calibrator, notes = heads[name], heads[name].head_metadata
         self.is_top_label = top_label or notes.get("top_label") is True
+        # A head that was fitted with --predicted says "top_label", but has no "columns".
+        takes_confidence = notes.get("top_label") is True and "columns" not in notes
         given, names = 1 if model.is_binary else model.classes, notes.get("classes")
-        self.picks_top_label = self.is_top_label and (given > 1 or "columns" in notes)
+        self.picks_top_label = self.is_top_label and (given > 1 or not takes_confidence)
         if self.is_top_label:
             wanted = notes.get("columns", given)
         else:
@@ -99,7 +101,7 @@ def run(
             stored = _Head(config, head, Model(array, flags), top_label)
             if isinstance(array, Columns) and suffix != ".npy":
                 added = _new_columns(stored, column, array.table)
-                shutil.copyfile(array.table.extended(added, suffix), draft)
+                array.table.write_extended(added, suffix, draft)
             else:
                 _write_array(stored, dtype, draft)
     console.show(f"{output}: {math.prod(stored.model.samples):,} rows, calibrated by head {head!r}")
@@ -156,7 +158,9 @@ def _new_columns(head: _Head, name: str, table: tables.Table) -> dict[str, np.nd
             top = np.where(np.isnan(calibrated), -1, head.top(values))
             tops.append(np.array([*head.classes, ""], object)[top])
     columns = [np.concatenate([part[:, i] for part in parts]) for i in range(parts[0].shape[1])]
-    return dict(zip(names, columns + [np.concatenate(tops) for _ in tops[:1]], strict=True))
+    if head.picks_top_label:
+        columns.append(np.concatenate(tops))
+    return dict(zip(names, columns, strict=True))
 
 
 def _check_output(output: str, source: str, config: str, overwrite: bool) -> None:

@@ -1,6 +1,7 @@
 """The arguments of the command."""
 
 import argparse
+import codecs
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +10,6 @@ from typing import Any, NoReturn
 import jaxcal
 from jaxcal.cli import apply, console, demo, fit, labels, report
 from jaxcal.cli.flags import DEFAULT_MEMORY, Flags
-from jaxcal.cli.sources.tables import ENCODINGS
 
 _USAGE = 2
 _NAMES = (
@@ -99,7 +99,8 @@ def _add_predictions(parser: argparse.ArgumentParser, past_limit: str, **several
     add("--drop-missing", action="store_true", help="leave out rows that lack a value")
     add("--skip-lines", type=_above(-1, int), default=0, metavar="N", help="lines above the header")
     add("--decimal-comma", action="store_true", help="numbers are written as 0,25")
-    add("--encoding", choices=ENCODINGS, help="of a text table (default: utf-8)")
+    add("--encoding", type=_encoding, metavar="TEXT", help="if not UTF-8, such as cp1252")
+    add("--separator", type=_separator, metavar="TEXT", help="between cells: a character, or tab")
     add(
         "--max-memory",
         type=_above(0, float),
@@ -139,6 +140,20 @@ def _classes(text: str) -> list[str]:
     if not 2 <= len({labels.canonical(name) for name in names}) == len(names):
         raise argparse.ArgumentTypeError(f"must be two or more different names, got {text}")
     return names
+
+
+def _encoding(text: str) -> str:
+    try:
+        "a".encode(text)
+    except (LookupError, UnicodeError):
+        raise argparse.ArgumentTypeError(f"{text} is not an encoding of text") from None
+    return codecs.lookup(text).name
+
+
+def _separator(text: str) -> str:
+    if len(separator := "\t" if text in ("tab", r"\t") else text) != 1:
+        raise argparse.ArgumentTypeError(f"must be one character, or the word tab, got {text}")
+    return separator
 
 
 def _above(floor: int, kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -16,6 +16,7 @@ def take_over() -> None:
     """Keeps compiled programs in the user's cache folder, unless JAX was told of another."""
     global _is_own_process
     _is_own_process = True
+    jax.config.update("jax_traceback_in_locations_limit", 0)  # Only a profiler reads them.
     if (
         jax.config.jax_compilation_cache_dir is not None
         or not jax.config.jax_enable_compilation_cache

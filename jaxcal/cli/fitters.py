@@ -32,12 +32,9 @@ class Whole:
 
     def chunks(self) -> Iterator[Rows]:
         size = min(self._model.chunk_rows, len(self.rows))
-        for start, stop in console.progress(list(arrays.ranges(len(self.rows), size)), self.name):
+        spans = list(arrays.ranges(len(self.rows), size))
+        for start, stop in console.progress(spans, self._model.name):
             yield self.rows[start:stop].padded(size)
-
-    @property
-    def name(self) -> str:
-        return self._model.name
 
     def add(self, chunk: Rows) -> None:
         """Sees a chunk of the first pass."""
@@ -117,7 +114,12 @@ def calibrator_of(parts: Decomposition) -> jaxcal.Calibrator:
 
 def calibrated(rows: Rows, calibrator: jaxcal.Calibrator) -> Rows:
     """Rows with their calibrated logits as predictions."""
-    logits = np.asarray(calibrator.log_probabilities(**rows.predictions))
-    if logits.ndim == 1:
-        logits = logits - np.log(np.maximum(-np.expm1(logits), np.finfo(logits.dtype).tiny))
+    values = rows.values
+    if values.ndim == 1:  # Two columns keep both tails exact.
+        values = values if values.dtype == np.float64 else values.astype(np.float32)
+        other = np.zeros_like(values) if rows.keyword == "logits" else 1 - values
+        values = np.stack([other, values], axis=1)
+    logits = np.asarray(calibrator.log_probabilities(**{rows.keyword: values}))
+    if rows.values.ndim == 1:
+        logits = logits[:, 1] - logits[:, 0]
     return Rows(rows.index, rows.labels, logits, rows.weights, "logits")

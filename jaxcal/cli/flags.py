@@ -27,6 +27,7 @@ class Flags:
     skip_lines: int = 0
     decimal_comma: bool = False
     encoding: str | None = None
+    separator: str | None = None
     max_memory: float = DEFAULT_MEMORY
 
     @property
@@ -40,7 +41,9 @@ class Flags:
 
     def sources(self, whole: bool = False) -> sources.Sources:
         """Opens the files. With `whole`, what is past --max-memory will be refused."""
-        dialect = sources.Dialect(self.skip_lines, self.decimal_comma, self.encoding or "utf-8")
+        dialect = sources.Dialect(
+            self.skip_lines, self.decimal_comma, self.encoding, self.separator
+        )
         return sources.Sources(self.file, dialect, self.max_memory, whole)
 
     def words(self, model: str) -> list[str]:
@@ -57,6 +60,7 @@ class Flags:
             ("--groups", self.groups),
             *(("--ignore-label", label) for label in self.ignore_label),
             ("--encoding", self.encoding),
+            ("--separator", "tab" if self.separator == "\t" else self.separator),
             ("--skip-lines", str(self.skip_lines) if self.skip_lines else None),
             (
                 "--max-memory",

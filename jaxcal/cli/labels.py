@@ -12,6 +12,7 @@ from jaxcal.cli.sources.tables import MISSING
 
 _TRUTH = {"false": "0", "true": "1"}
 _MOST_NAMES = 2**20
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "avg", "overall"}
 
 
 def canonical(value: object) -> str:
@@ -187,13 +188,30 @@ def correctness(
         )
     advice = f"--classes has: {listed(classes or ())}."
     if classes is None:
-        # A word among numbers, or the reverse, would pass for a class that is never got right.
-        kinds = set(map(_is_whole, common))
-        classes = [name for name in dict.fromkeys([*true, *guessed]) if _is_whole(name) in kinds]
-        advice = f"The others are like {min(common)!r}. If it is one, list all with --classes."
+        classes = _plausible([*true, *guessed], common)
+        advice = (
+            f"The classes are like {min(common)!r}, and differ by more than case. If it is one, "
+            "list all with --classes."
+        )
     indices = {name: i for i, name in enumerate(classes)}
     right = labels.encoded(indices, keep, advice) == predicted.encoded(indices, keep, advice)
     return right.view(np.int8)
+
+
+def _plausible(names: list[str], common: set[str]) -> list[str]:
+    """The names that can be classes, given those that are `common` to labels and predictions.
+
+    A word among numbers or the reverse, a second spelling and the name of a row of totals would
+    each pass for a class that is never got right.
+    """
+    kinds, spellings = set(map(_is_whole, common)), dict.fromkeys(_SUMMARIES, "")
+    spellings |= {name.casefold(): name for name in common}
+    return [
+        name
+        for name in dict.fromkeys(names)
+        if name in common
+        or (_is_whole(name) in kinds and spellings.setdefault(name.casefold(), name) == name)
+    ]
 
 
 def _is_whole(name: str) -> bool:

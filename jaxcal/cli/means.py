@@ -15,7 +15,7 @@ from jaxcal.cli.predictions import Rows
 SCORES = ("total_loss", "refinement_loss", "brier_score", "accuracy")
 
 # Past this many rows or groups, they are dealt at random into blocks, and blocks are resampled.
-_MOST_BLOCKS = 10_000
+_MOST_BLOCKS = 2000
 _MOST_COUNTED_ROWS = 100_000  # A row that stands for several is resampled by its count.
 
 

@@ -78,10 +78,13 @@ def _curves(
         values = rows.values
         if values.ndim == 2:  # Two columns would be drawn by their top label.
             values = values[:, 1] - values[:, 0] if rows.keyword == "logits" else values[:, 1]
-        truth = rows.labels if rows.labels.ndim == 1 else rows.labels.argmax(axis=1)
-        weights = data.weighted(rows.weights)
+        truth, weights = rows.labels, rows.weights
+        if truth.ndim == 2:  # A soft label is a row of each class, weighted by its share.
+            weights = (truth * weights[:, None]).ravel()
+            truth, values = np.tile([0, 1], len(truth)), values.repeat(2)
+        predictions: dict[str, Any] = {rows.keyword: values}
         return jaxcal.reliability_curve(
-            truth, **{rows.keyword: values}, sample_weight=weights, strategy=strategy
+            truth, **predictions, sample_weight=data.weighted(weights), strategy=strategy
         )
 
     curves = {label: curve(rows, "uniform") for label, rows in samples.items()}

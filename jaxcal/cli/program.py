@@ -1,6 +1,7 @@
 """How the command starts and ends. Nothing here imports JAX before Ctrl-C can be answered."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from typing import TextIO
 from jaxcal.cli import console
 
 _FAILURE, _INTERRUPTED = 1, 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Importing and tracing make many, and free few.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -32,8 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    if argv is None:  # XLA logs harmless errors about the CPU for each program that it loads.
+    if argv is None:
+        # XLA logs harmless errors about the CPU for each program that it loads.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     with _exit_on_interrupt() if argv is None else contextlib.nullcontext():
         from jaxcal.cli import arguments, compiling
 

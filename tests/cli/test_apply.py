@@ -46,6 +46,25 @@ def test_the_dialect_stays_and_a_missing_cell_gets_none(command):
     assert (first[2][:3], second) == ("0,7", ["b", "", ""])
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
+def test_a_spreadsheets_file_opens_in_it_again(command, encoding):
+    Path("t.csv").write_bytes("€;p\r\nZürich;0.5\r\n".encode(encoding))
+    flag = f"--encoding {encoding}" * (encoding != "utf-8-sig")
+    assert command(f"{APPLY} t.csv --probs p --output o.csv {flag}").code == 0
+    assert Path("o.csv").read_bytes() == "€;p;calibrated\r\nZürich;0.5;0.5\r\n".encode("utf-8-sig")
+
+
+def test_one_score_is_a_confidence_only_if_the_head_was_fitted_on_one(command, table):
+    table.write(p=[0.1])
+    line = f"{APPLY} t.csv --probs p --output o.npy --top-label"
+    assert command(line).code == 0
+    assert np.load("o.npy") == pytest.approx([0.75])
+    notes = {"h": {"top_label": True}}
+    jaxcal.save_calibration("c.json", {"h": jaxcal.Temperature(2.0)}, metadata=notes)
+    assert command(line).code == 0
+    assert np.load("o.npy") == pytest.approx([0.25])
+
+
 def test_parquet_keeps_its_types(command, table):
     columns = """[y] AS "a ""list", DATE '2020-01-02' AS day, p"""
     duckdb.sql(f"SELECT {columns} FROM 't.csv'").write_parquet("t.pq")

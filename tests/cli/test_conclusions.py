@@ -7,7 +7,9 @@ import statsmodels.api as sm
 from scipy.special import expit
 from scipy.stats import sem
 
-from jaxcal.cli import means, measures
+import jaxcal
+from jaxcal.cli import fitters, means, measures
+from jaxcal.cli.predictions import Rows
 
 REPORT = "report t.csv --labels y --logits"
 
@@ -73,6 +75,14 @@ def test_intervals_count_what_is_independent(command, table, flag, rows):
     assert found["intervals"]["total_loss"]["standard_error"] == pytest.approx(error, rel=0.1)
     slope_error = sm.Logit(y, sm.add_constant(2 * s)).fit(disp=False).bse[1] * (600 / rows) ** 0.5
     assert found["summary"]["slope"]["standard_error"] == pytest.approx(slope_error, rel=0.15)
+
+
+def test_scaled_logits_are_exact_in_both_tails():
+    z = np.float32([-500, 0.5, 500])
+    rows = Rows(np.arange(3), np.zeros(3, int), z, np.ones(3), "logits")
+    np.testing.assert_allclose(
+        fitters.calibrated(rows, jaxcal.Temperature(2.0)).values, z / 2, 1e-6
+    )
 
 
 def test_many_rows_are_resampled_in_blocks_and_summarised_from_a_sample(

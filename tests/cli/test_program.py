@@ -16,6 +16,7 @@ REPORT = "report --labels y.npy --logits z.npy"
 def test_version_as_a_module(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["jaxcal", "--version"])
     monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr("gc.set_threshold", lambda _: None)
     with pytest.raises(SystemExit, match="0"):
         runpy.run_module("jaxcal", run_name="__main__")
     assert capsys.readouterr().out == f"jaxcal {jaxcal.__version__}\n"

@@ -1,4 +1,6 @@
 import gzip
+import re
+import zipfile
 from pathlib import Path
 
 import duckdb
@@ -43,6 +45,14 @@ SAME = {
     "title": (lambda t: f"Rain, by day, in 2020\n\n{t}", "--skip-lines 2"),
     "utf-16": (lambda t: accented(t).encode("utf-16"), "--encoding utf-16"),
     "latin-1": (lambda t: accented(t).encode("latin-1"), "--encoding latin-1"),
+    "windows-1252": (lambda t: accented(t).replace("ü", "€").encode("cp1252"), "--encoding cp1252"),
+    "no-break spaces": (lambda t: t.replace(",", ",\xa0"), ""),
+    "labels with commas": (
+        lambda t: decimal_commas(re.sub(r"(\d),", r"\1.0,", t)),
+        "--decimal-comma",
+    ),
+    "bars in every cell": (each_line(lambda line: f"{line},a|b|c|d"), "--separator ,"),
+    "wrapped cells": (lambda t: t.replace("\n", ',"a\nb"\r\n').replace("a\nb", "", 1), ""),
 }
 
 
@@ -85,6 +95,7 @@ REFUSED = {
     "sums": (lambda t: t + "298,301.2\n", "column 'y' holds '298' in data row 601", "totals"),
     "renamed": (with_row(0, "y,q"), "there is no column 'p'", "'y', 'q'"),
     "twice": (each_line(lambda line: f"{line},{line}"), "2 columns are named 'y'", "Rename"),
+    "open quote": (with_row(7, '1,"0.5'), "", "quote"),
     "no rows": (lambda t: "y,p\n", "no rows below its header", ""),
     "names": (lambda t: t.replace("\n1,", "\nrain,"), "column 'y' holds 'rain'", "--positive"),
     "latin-1": (lambda t: accented(t).encode("latin-1"), "", "--encoding"),
@@ -112,7 +123,7 @@ def test_dropping_keeps_the_rows_that_every_model_has(read, command, table, caps
 
 
 @pytest.mark.parametrize(
-    "name", ["t[1].csv", "t*.csv", "t?.csv", "it's.csv", "y=0/t.csv", "a://t.csv"]
+    "name", ["t[1].csv", "t*.csv", "t?.csv", "it's.csv", "y=0/t.csv", "a://t.csv", "é\u200b.csv"]
 )
 def test_a_files_name_is_only_a_name(read, table, name):
     table.write("t1.csv", y=[0], p=[0.5])  # What a pattern would match.
@@ -160,6 +171,25 @@ def test_predicted_labels(read, table):
     table.write(y=["cat", "dog"], guess=[0, 1], p=[0.9, 0.5])
     with pytest.raises(ValueError, match="no value in common"):
         read(line)
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [(("cat", "Cat"), "'guess' holds 'Cat'"), (("Average", "-"), "'y' holds 'Average'")],
+)
+def test_a_stray_name_does_not_pass_for_a_mistake(read, table, last, message):
+    table.write(y=["cat", "dog", last[0]], guess=["cat", "ant", last[1]], p=[0.9, 0.5, 0.7])
+    with pytest.raises(ValueError, match=f"{message} in data row 3"):
+        read("t.csv --labels y --predicted guess --probs p")
+
+
+def test_a_wrong_encoding_and_a_workbook_are_named(command, table):
+    save(accented(table.text).encode("latin-1"))
+    assert command.failure(f"{FIT} t.csv {FLAGS} --encoding ascii").startswith("t.csv: the text")
+    assert "not an encoding" in command.failure(f"{FIT} t.csv {FLAGS} --encoding hex", code=2)
+    with zipfile.ZipFile("t.xlsx", "w") as archive:
+        archive.writestr("xl/workbook.xml", "")
+    assert re.match(r"t\.xlsx:y: .* as CSV", command.failure(f"{FIT} t.xlsx {FLAGS}"))
 
 
 def test_weights_groups_and_subgroups(read, table):

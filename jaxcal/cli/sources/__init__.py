@@ -61,9 +61,7 @@ class Sources(contextlib.ExitStack):
             return Columns(
                 name, self._tables[path], columns.find(self._tables[path], key), as_names
             )
-        if path.lower().endswith(".safetensors"):
-            return Tensor(name, path, key)
-        return NumpyArray(name, path, key)
+        return (Tensor if path.lower().endswith(".safetensors") else NumpyArray)(name, path, key)
 
 
 def _split(name: str) -> tuple[str, str | None]:

@@ -58,7 +58,7 @@ class Array(abc.ABC):
     @property
     def origin(self) -> str:
         """What a message about the array starts with."""
-        return self.name
+        return self.name if self.name.startswith(self.path) else f"{self.path}:{self.name}"
 
     def require_within(self, limit: float, remedy: str) -> None:
         """Refuses an array of more than `limit` megabytes."""

@@ -84,6 +84,8 @@ class Columns(arrays.Array):
         advice = "Correct the cell, or remove the row."
         if "%" in text:
             advice = "Write percentages as fractions from 0 to 1."
+        elif text.startswith("["):
+            advice = "Lists are not read: give each class a column, or save a .npy."
         elif self.table.dialect.decimal_comma and "." in text:
             advice = "With --decimal-comma, a number cannot have a point."
         elif re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?", text):

@@ -30,7 +30,7 @@ class NumpyArray(arrays.Array):
 
     def __init__(self, name: str, path: str, key: str | None) -> None:
         self.name, self.path, self._member = name, path, None
-        with arrays.naming(name, *_DAMAGE):
+        with arrays.naming(self.origin, *_DAMAGE):
             size = arrays.require_file(path)
             with open(path, "rb") as file:
                 if file.peek().startswith(_ZIP_PREFIX):
@@ -56,7 +56,7 @@ class NumpyArray(arrays.Array):
         samples = self.shape[:axes]
         if self._member is not None:
             with (
-                arrays.naming(self.name, *_DAMAGE),
+                arrays.naming(self.origin, *_DAMAGE),
                 zipfile.ZipFile(self.path) as archive,
                 archive.open(self._member) as file,
             ):
@@ -65,7 +65,7 @@ class NumpyArray(arrays.Array):
 
         def read(start: int, stop: int) -> np.ndarray:
             # A fresh map gives back its pages. Reshaping one in Fortran order would copy the file.
-            with arrays.naming(self.name, *_DAMAGE):
+            with arrays.naming(self.origin, *_DAMAGE):
                 mapped = np.asarray(np.load(self.path, mmap_mode="r", allow_pickle=False))
             if mapped.flags.c_contiguous:
                 return arrays.as_rows(mapped, math.prod(samples))[start:stop].copy()
@@ -78,7 +78,9 @@ class NumpyArray(arrays.Array):
 def _choose_member(members: list[str], path: str, key: str | None) -> str:
     keys = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
     if not keys:
-        raise ValueError("the archive holds no NumPy array. Save one with numpy.savez.")
+        raise ValueError(
+            "the archive holds no NumPy array. Save one with numpy.savez, or a spreadsheet as CSV."
+        )
     return f"{arrays.choose_key(keys, path, key)}.npy"
 
 

@@ -4,14 +4,19 @@ Paths are escaped parameters, and columns go by their position, as c0, c1 and so
 is part of a query only as a quoted identifier, when a Parquet file is written.
 """
 
+import codecs
 import contextlib
 import functools
 import glob
+import gzip
 import itertools
 import os
+import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +27,6 @@ from jaxcal.cli.sources import arrays
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SUFFIXES = TEXT_SUFFIXES + PARQUET_SUFFIXES
-ENCODINGS = ("utf-8", "utf-16", "latin-1")
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
 _LARGE_FILE = 50 * arrays.MB
@@ -36,12 +40,12 @@ _SETTINGS = {
 # Every cell is text until it is asked for, no line is a comment, and the header is a row, so that
 # DuckDB does not rename a repeated or empty name.
 _AS_TEXT = """header = false, all_varchar = true, quote = '"', escape = '"', comment = '',
-    allow_quoted_nulls = false, hive_partitioning = false, skip = $skip, encoding = $encoding"""
+    allow_quoted_nulls = false, hive_partitioning = false, skip = $skip"""
 _AFTERWORDS = ("Possible", "The search", "LINE")  # DuckDB's advice on its options, and the query.
 _SKIP_ADVICE = "If a title is above the header, pass --skip-lines N."
 _LAYOUT_ADVICE = (
     "Each row needs as many cells as the header, and all need one kind of line end. "
-    f"{_SKIP_ADVICE} If the text is not UTF-8, pass --encoding."
+    f"{_SKIP_ADVICE} If the text is not UTF-8, pass --encoding, such as cp1252 or utf-16."
 )
 
 
@@ -50,7 +54,8 @@ class Dialect(NamedTuple):
 
     skip_lines: int = 0
     decimal_comma: bool = False
-    encoding: str = "utf-8"
+    encoding: str | None = None
+    separator: str | None = None
 
 
 class Table:
@@ -70,17 +75,18 @@ class Table:
 
         with arrays.naming(path):
             self._is_large = arrays.require_file(path) > _LARGE_FILE
-            if not path.isprintable():
-                raise ValueError("the name of a table must be printable text. Rename the file.")
+            if any("\ud800" <= letter <= "\udfff" for letter in os.path.abspath(path)):
+                raise ValueError("the path of a table must be valid Unicode. Rename it.")
         self.path, self.dialect, self._limit, self._whole = path, dialect, limit, whole
         self.is_text = not path.lower().endswith(PARQUET_SUFFIXES)
         self._wanted: dict[str, str] = {}
         self._row_bytes = 1  # Of the widest array that is wanted.
+        self._line_end = r"\n"
         self._folder = tempfile.TemporaryDirectory(prefix="jaxcal-")
         self._database = duckdb.connect(config=_SETTINGS | {"temp_directory": self._folder.name})
         self._error = duckdb.Error
         try:
-            self._confine(os.path.abspath(path))
+            self._confine(self._as_utf8())
             self.header = self._read_header()
         except BaseException:
             self.close()
@@ -93,17 +99,27 @@ class Table:
 
     @property
     def header_advice(self) -> str:
-        return f" {_SKIP_ADVICE}" if self.is_text else ""
+        if not self.is_text:
+            return ""
+        split = (
+            " If it is split wrongly, pass --separator, and look for a quote that is not closed."
+        )
+        return f" {_SKIP_ADVICE}" + split * (
+            len(self.header) == 1 or any(x in "".join(self.header) for x in ",;\t|")
+        )
 
     def want_names(self, column: int) -> str:
         """Asks, before any row is read, for a column as text. Returns its name in `fetch`."""
-        self._wanted[f"t{column}"] = _text(column)
+        cell = _text(column)
+        if self.is_text and self.dialect.decimal_comma:
+            cell = rf"regexp_replace({cell}, '^(-?\d+),(\d+)$', '\1.\2')"
+        self._wanted[f"t{column}"] = cell
         return f"t{column}"
 
     def want_numbers(self, columns: list[int]) -> list[str]:
         """The same, as numbers: NULL for a missing cell, and NaN for any other that is not one."""
         for i in columns:
-            cell = f"c{i}"
+            cell = f"trim(c{i})" if self.is_text else f"c{i}"
             if self.is_text and self.dialect.decimal_comma:
                 cell = f"translate({cell}, ',.', '.?')"
             self._wanted[f"n{i}"] = (
@@ -171,8 +187,8 @@ class Table:
         with self._reading() as run:
             return str(run(query, self._parameters).fetchall()[0][0])
 
-    def extended(self, added: dict[str, np.ndarray], suffix: str) -> str:
-        """Writes the table with more columns to a temporary file, and returns its path."""
+    def write_extended(self, added: dict[str, np.ndarray], suffix: str, target: Path) -> None:
+        """Writes the table with more columns, in the format of `suffix`."""
         path = os.path.join(self._folder.name, f"extended{suffix}")
         names = [*self.header, *added]
         self._allow_memory(len(names))
@@ -193,17 +209,46 @@ class Table:
         else:
             tabs = suffix.startswith(".tsv")
             same = self.is_text and self.path.lower().endswith((".tsv", ".tsv.gz")) == tabs
-            delimiter = self._parameters["delim"] if same else "\t" if tabs else ","
             header = ", ".join(f"nullif($header[{i + 1}], '')" for i in range(len(names)))
             select = ", ".join(f"{value}::TEXT" for value in values)
             query = (
                 f"COPY (SELECT {header} UNION ALL SELECT {select} FROM {body}) TO $path "
-                f"(FORMAT csv, HEADER false, DELIMITER '{delimiter}')"
+                f"(FORMAT csv, HEADER false, DELIMITER $between, NEW_LINE '{self._line_end}')"
             )
-            more = {"header": names}
+            between = self._parameters["delim"] if same else "\t" if tabs else ","
+            more = {"header": names, "between": between}
         with self._reading() as run:
             run(query, self._parameters | more | {"path": path})
-        return path
+        with open(path, "rb") as written, target.open("wb") as file:
+            if self.is_text and not suffix.endswith((".gz", *PARQUET_SUFFIXES)):
+                file.write(self._mark())
+            shutil.copyfileobj(written, file)
+
+    def _mark(self) -> bytes:
+        """The byte-order mark that tells a spreadsheet of UTF-8, if the input had to be told."""
+        with self._open("rb") as file:
+            is_marked = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+        return codecs.BOM_UTF8 * (is_marked or self.dialect.encoding not in (None, "utf-8"))
+
+    def _open(self, mode: str, **options: Any) -> IO[Any]:
+        opener: Any = gzip.open if self.path.lower().endswith(".gz") else open
+        return opener(self.path, mode, **options)
+
+    def _as_utf8(self) -> str:
+        """The absolute path of the file, or of a copy if it has another encoding."""
+        if not self.is_text or (encoding := self.dialect.encoding) in (None, "utf-8"):
+            return os.path.abspath(self.path)
+        copy = os.path.join(self._folder.name, "decoded.txt")
+        with (
+            arrays.naming(self.path, EOFError, zlib.error),
+            self._open("rt", encoding=encoding, newline="") as file,
+            open(copy, "w", encoding="utf-8", newline="") as decoded,
+        ):
+            try:
+                shutil.copyfileobj(file, decoded)
+            except UnicodeError:
+                raise ValueError(f"the text is not {encoding}. Correct --encoding.") from None
+        return copy
 
     def _confine(self, path: str) -> None:
         """Leaves DuckDB this one file and its own folder. An absolute path is never an address."""
@@ -228,10 +273,13 @@ class Table:
                 return names
             # A sniffer that may not ignore a bad line makes it fit, by finding one wide column or
             # skipping all above it. The reader ignores nothing, and so names that line.
-            self._parameters |= {"skip": self.dialect.skip_lines, "encoding": self.dialect.encoding}
-            scan = f"sniff_csv($file, {_AS_TEXT}, ignore_errors = true)"
-            sniffed = run(f"SELECT Delimiter, len(Columns) FROM {scan}", self._parameters)
-            ((self._parameters["delim"], width),) = sniffed.fetchall()
+            self._parameters["skip"], given = self.dialect.skip_lines, ""
+            if self.dialect.separator is not None:
+                self._parameters["delim"], given = self.dialect.separator, ", delim = $delim"
+            scan = f"sniff_csv($file, {_AS_TEXT}, ignore_errors = true{given})"
+            ((self._parameters["delim"], self._line_end, width),) = run(
+                f"SELECT Delimiter, NewLineDelimiter, len(Columns) FROM {scan}", self._parameters
+            ).fetchall()
             columns = {f"c{i}": "VARCHAR" for i in range(width)}
             self._source = (
                 f"read_csv($file, {_AS_TEXT}, delim = $delim, auto_detect = false, "

@@ -58,7 +58,7 @@ class Tensor(arrays.Array):
         with needs("tables"):
             import safetensors
 
-        with arrays.naming(self.name, safetensors.SafetensorError):
+        with arrays.naming(self.origin, safetensors.SafetensorError):
             arrays.require_file(self.path)
             with safetensors.safe_open(self.path, "np") as file:
                 yield file
