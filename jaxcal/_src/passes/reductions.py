@@ -21,9 +21,10 @@ from jax import lax
 
 from jaxcal._src.inputs.arguments import float_type, is_fixed
 
-_FOLD = 12  # LLVM stops unrolling, and so vectorising, the reduction at about 16.
-_UNROLLED = 16
-_LANES, _WIDE = 8, 512  # A part of a narrow row is vectorised only if it fills the lanes.
+_FOLD = 8  # With more terms to unroll, LLVM gives up, and does not vectorise the reduction.
+_UNROLLED = 16  # The most, for terms that are only added.
+_NARROW = 24
+_LANES = 8
 _BLOCK_ELEMENTS = 2**20
 _SAMPLE_STRIDE = 16
 _MOST_SAMPLED_ROWS = 2**14
@@ -233,16 +234,35 @@ def _reduce_together(
     return lax.reduce(list(terms), start, combine, (terms[0].ndim + axis,))
 
 
+def _layout(length: int, most: int) -> tuple[int, int]:
+    """How many parts to fold a row into, and their width. What is left over is a tail."""
+
+    def cost(layout: tuple[int, int]) -> float:
+        # A step that does not fill the lanes takes as long as one that does. Each column's result
+        # is stored and read again, and a tail is one more kernel to compile and run.
+        fold, width = layout
+        scalar = length - fold * (width - width % _LANES)
+        return _LANES * scalar + 2 * width + (fold * width < length) * length / 8
+
+    folds = range(most, most // 2 - 1, -1)
+    widths = ((n, length // n // step * step) for n in folds for step in (1, _LANES))
+    return min((layout for layout in widths if layout[1] > 1), key=cost)
+
+
 def _reduce_folded(
     terms: Terms, how: Sequence[Reduction], *xs: jax.Array, fold: int = _FOLD
 ) -> list[jax.Array]:
+    def between(start: int, stop: int) -> list[jax.Array]:
+        part = (x if x.shape[-1] == 1 else x[..., start:stop] for x in xs)
+        return _reduce_together(terms(*part), how, -1)
+
+    def combined(*parts: list[jax.Array]) -> list[jax.Array]:
+        return [functools.reduce(op.combine, each) for op, *each in zip(how, *parts, strict=True)]
+
     length = xs[0].shape[-1]
-    if length <= _UNROLLED:
-        return _reduce_together(terms(*xs), how, -1)
-    # A fold that divides the row leaves no tail, which would be a second, slow kernel.
-    whole = (n for n in range(fold, fold * 2 // 3 - 1, -1) if length % n == 0)
-    fold = next((n for n in whole if length // n % _LANES == 0 or length > _WIDE), fold)
-    width = length // fold
+    if length <= _NARROW:  # The lanes then hold rows.
+        return combined(*(between(at, at + _FOLD) for at in range(0, length, _FOLD)))
+    fold, width = _layout(length, fold)
     end = width * fold
     folded = [
         x[..., None] if x.shape[-1] == 1 else x[..., :end].reshape(*x.shape[:-1], fold, width)
@@ -253,7 +273,4 @@ def _reduce_folded(
         results = _reduce_together(partial, how, -1)
     else:
         results = reduce_plainly(lambda *parts: parts, how, *partial)
-    if end == length:
-        return results
-    tail = _reduce_together(terms(*(x if x.shape[-1] == 1 else x[..., end:] for x in xs)), how, -1)
-    return [op.combine(a, b) for op, a, b in zip(how, results, tail, strict=True)]
+    return results if end == length else combined(results, between(end, length))

@@ -6,6 +6,7 @@ through M alone, and the derivatives of A are the cumulants of d under softmax(�
 """
 
 import functools
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -13,13 +14,16 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.numerics import log1p
+from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.inputs.predictions import Head, widen
 from jaxcal._src.inputs.samples import RowSummary, Samples
 from jaxcal._src.passes import reductions, summary, tiles
+from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.reductions import SUM, Reducer
 from jaxcal._src.passes.tiles import Source
 
 LOWEST_EXPONENT = -80.0  # Keeps exp clear of denormals, and 0·inf out of the moments.
+_MOST_STACKED = 2**15  # A stack of rows is quicker to compile, and slower to run.
 
 
 class Rows(NamedTuple):
@@ -54,12 +58,16 @@ class Scaled(NamedTuple):
 
 
 def read(samples: Samples, weights: jax.Array) -> tuple[Rows, RowSummary]:
-    """The input of the passes under `weights`, and the summary of its logits."""
+    """The input of the passes under `weights`, and the part of the summary that bears on log loss.
+
+    The rest is left out, because all that enters a `custom_jvp` is computed, used or not.
+    """
     found = samples.summary
     source = Source.of(samples.predictions if found is None else samples.raw)
     found = summary.summarize(source, samples.labels) if found is None else found
-    top = lax.stop_gradient(found.top)
-    return Rows(source.values, weights, top, samples.labels, source.head), found
+    top, unused = lax.stop_gradient(found.top), jnp.zeros(())
+    needed = found._replace(squares=unused, peak=unused, guess=unused)
+    return Rows(source.values, weights, top, samples.labels, source.head), needed
 
 
 def rows_of(samples: Samples, weights: jax.Array) -> Rows:
@@ -72,50 +80,29 @@ def losses_of(found: RowSummary) -> jax.Array:
     return log1p(found.excess) + found.margin
 
 
-def exponent(z: jax.Array, top: jax.Array, beta: jax.Array) -> jax.Array:
-    """βd, held above `LOWEST_EXPONENT`."""
-    # Were d free of β, XLA would compute it ahead of a solver's loop, as a copy of the logits.
-    return jnp.maximum(beta * (widen(z) - (top + 0 * beta)), LOWEST_EXPONENT)
-
-
 def cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
     """A(β(1 + δ)) and its first four derivatives at δ = 0, in one pass. It has no derivative."""
-    summarize = functools.partial(tile_cumulants, beta=beta)
+    summarize = functools.partial(_cumulants, beta=beta)
     return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
 
 
-def tile_cumulants(
-    reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array, beta: jax.Array
-) -> jax.Array:
-    """One tile's share of `cumulants`."""
+def cumulants_on(rows: Rows, betas: jax.Array) -> jax.Array:
+    """`cumulants` at each of `betas`, in the shape `(len(betas), 5)`, from one read of the rows."""
 
-    def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
-        u = exponent(z, top, beta)
-        e = jnp.exp(u)
-        return [e, e * u, e * u * u, e * u * u * u, e * u * u * u * u]
+    def summarize(reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array) -> jax.Array:
+        if reduce is not reductions.reduce_plainly:  # Then `z` is a small block, cheap to copy.
+            d = widen(z) - top[..., None]
+            return lax.map(lambda beta: _cumulants(reduce, d, weights, None, beta), betas)
+        return lax.map(lambda beta: _cumulants(reduce, z, weights, top, beta), betas)
 
-    return cumulants_of(reduce(terms, (SUM,) * 5, z, top[..., None]), weights)
-
-
-def cumulants_of(sums: list[jax.Array], weights: jax.Array) -> jax.Array:
-    """`cumulants` from each row's Σ uⁿ·exp(u), for u = βd and n from 0 to 4."""
-    m1, m2, m3, m4 = (moment / sums[0] for moment in sums[1:])
-    variance = m2 - m1**2
-    third = m3 - m1 * (3 * variance + m1**2)
-    fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
-    return weighted_sums([jnp.log(sums[0]), m1, variance, third, fourth], weights)
+    return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
 
 
 def first_cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
     """The first two derivatives among the `cumulants`, from a cheaper pass."""
 
-    def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
-        u = exponent(z, top, beta)
-        e = jnp.exp(u)
-        return [e, e * u, e * u * u]
-
     def summarize(reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array) -> jax.Array:
-        total, first, second = reduce(terms, (SUM,) * 3, z, top[..., None])
+        total, first, second = _powers(reduce, z, top, beta, 3)
         return weighted_sums([first / total, (second * total - first**2) / total**2], weights)
 
     return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
@@ -141,9 +128,42 @@ def row_losses(rows: Rows, beta: jax.Array | float) -> jax.Array:
 
 def weighted_sums(per_row: list[jax.Array], weights: jax.Array) -> jax.Array:
     """A vector of the weighted sums, to which rows of weight zero add nothing, even NaN."""
+    if is_fixed(weights.shape) and weights.size > _MOST_STACKED:
+        return jnp.stack([jnp.sum(jnp.where(weights > 0, weights * x, 0)) for x in per_row])
     stacked = jnp.stack(per_row)
     terms = jnp.where(weights[None] > 0, weights[None] * stacked, 0)
     return jnp.sum(terms, axis=tuple(range(1, stacked.ndim)))
+
+
+def _exponent(z: jax.Array, top: jax.Array | None, beta: jax.Array) -> jax.Array:
+    """βd in bits, held above `LOWEST_EXPONENT`. Without `top`, `z` is d."""
+    # Were d free of β, XLA would compute it ahead of a solver's loop, as a copy of the logits.
+    t = beta / LN2 * (z if top is None else widen(z) - (top + 0 * beta))
+    return jnp.where(t < LOWEST_EXPONENT / LN2, LOWEST_EXPONENT / LN2, t)
+
+
+def _powers(
+    reduce: Reducer, z: jax.Array, top: jax.Array | None, beta: jax.Array, count: int
+) -> list[jax.Array]:
+    """Each row's Σ uⁿ·exp(u), for u = βd and n below `count`."""
+
+    def terms(z: jax.Array, top: jax.Array | None = None) -> list[jax.Array]:
+        t = _exponent(z, top, beta)
+        return list(itertools.accumulate([t] * (count - 1), jnp.multiply, initial=exp2(t)))
+
+    sums = reduce(terms, (SUM,) * count, z, *([] if top is None else [top[..., None]]))
+    return [x * LN2**n for n, x in enumerate(sums)]
+
+
+def _cumulants(
+    reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array | None, beta: jax.Array
+) -> jax.Array:
+    total, *moments = _powers(reduce, z, top, beta, 5)
+    m1, m2, m3, m4 = (moment / total for moment in moments)
+    variance = m2 - m1**2
+    third = m3 - m1 * (3 * variance + m1**2)
+    fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
+    return weighted_sums([jnp.log(total), m1, variance, third, fourth], weights)
 
 
 def _moments(
@@ -156,8 +176,8 @@ def _moments(
     """Σ exp(u) - 1, Σ u·exp(u) and Σ u²·exp(u), for u = βd; and the margin."""
 
     def terms(z: jax.Array, top: jax.Array, beta: jax.Array) -> list[jax.Array]:
-        u = exponent(z, top, beta)
-        e = jnp.exp(u)
+        t = _exponent(z, top, beta)
+        e, u = exp2(t), t * LN2
         return [jnp.where(u >= 0, 0, e), (u >= 0).astype(u.dtype), e * u, e * u * u]
 
     rest, ties, *moments = reductions.reduce_last(

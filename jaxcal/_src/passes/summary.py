@@ -10,6 +10,7 @@ from jax import lax
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import RowSummary
 from jaxcal._src.passes import reductions, tiles
+from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.reductions import MAX, SUM, Reducer
 from jaxcal._src.passes.tiles import Source
 
@@ -27,6 +28,8 @@ def blank(summary: RowSummary, keep: jax.Array, classes: int) -> RowSummary:
 
 def pick(values: jax.Array, labels: jax.Array) -> jax.Array:
     """Each row's entry at its label, which must be in range."""
+    if values.shape[-1] == 2:  # A gather is not vectorised, nor is the work that is fused with it.
+        return jnp.where(labels == 1, values[..., 1], values[..., 0])
     return jnp.take_along_axis(values, labels[..., None], -1, mode="promise_in_bounds")[..., 0]
 
 
@@ -55,7 +58,7 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
         # NaN; these sums cannot.
         d = widen(z) - top
         is_top = d >= 0
-        e = jnp.where(is_top, 0, jnp.exp(d))
+        e = jnp.where(is_top, 0, exp2(d * (1 / LN2), may_underflow=True))
         below, first = jnp.where(is_top, -jnp.inf, d), jnp.where(is_top, left, 0)
         return [e, e * e, is_top.astype(d.dtype), below, first]
 
@@ -65,8 +68,14 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
     def true(z: jax.Array, y: jax.Array) -> list[jax.Array]:
         return [jnp.where(y > 0, -widen(z), -jnp.inf)]
 
-    top = widen(reductions.max_last(z).astype(z.dtype))
-    rest, squares, ties, second, left = reductions.map_blocks(of_block, z, top)
+    if z.shape[-1] == 2:  # With no reduction, this fuses with whatever made the two columns.
+        zero, one = widen(z[..., 0]), widen(z[..., 1])
+        top = jnp.maximum(zero, one)
+        rest, squares, ties, second, _ = terms(jnp.minimum(zero, one), top, top)
+        ties, left = ties + 1, zero >= one
+    else:
+        top = widen(reductions.max_last(z).astype(z.dtype))
+        rest, squares, ties, second, left = reductions.map_blocks(of_block, z, top)
     is_soft = labels.ndim == z.ndim
     least = -reductions.reduce_last(true, (MAX,), z, labels)[0] if is_soft else pick(z, labels)
     return RowSummary(

@@ -18,7 +18,6 @@ from jaxcal._src.inputs.samples import RowSummary, Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
 from jaxcal._src.passes import calls, softmax, tiles
 from jaxcal._src.passes.floor import floor_matters
-from jaxcal._src.passes.grid import cumulants_on
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
 from jaxcal._src.passes.survey import Survey, survey
 from jaxcal._src.solvers.interpolation import interpolate_optimum
@@ -125,7 +124,7 @@ def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _sums(temperature_range: tuple[float, float], rows: Rows, found: RowSummary) -> jax.Array:
     betas = jnp.asarray(_grid(temperature_range), rows.top.dtype)
-    return jnp.append(jnp.stack(survey(rows, found)), cumulants_on(rows, betas))
+    return jnp.append(jnp.stack(survey(rows, found)), softmax.cumulants_on(rows, betas))
 
 
 def _sums_jvp(temperature_range: tuple[float, float], primals: Any, tangents: Any) -> Any:
