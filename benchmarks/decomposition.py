@@ -29,6 +29,8 @@ def measure(n: int, k: int, kind: str = "float32", against: Any = None) -> tuple
     """A row of jaxcal's own costs, and a row for each peer in the dict `against`."""
     y, z = harness.overconfident(n, k, "bfloat16" if kind == "bfloat16" else "float32")
     given = {"y_pred": jax.nn.softmax(z)} if kind == "probabilities" else {"logits": z}
+    if kind == "log-odds":
+        given = {"logits": z[:, 1] - z[:, 0]}
     if kind == "weights":
         given["sample_weight"] = jnp.arange(n) % 4 / 2
     jax.block_until_ready(given)
@@ -76,4 +78,5 @@ def run(quick: bool) -> Tables:
     shape = (100, 10) if quick else (10_000, 1_000)
     rows = [measure(*shape, kind)[0] for kind in ("bfloat16", "weights", "probabilities")]
     larger = [] if quick else [(100_000, 10), (100_000, 1_000)]
-    yield "Other inputs", rows + [measure(n, k)[0] for n, k in larger]
+    rows += [measure(n, k)[0] for n, k in larger]
+    yield "Other inputs", [*rows, measure(100 if quick else 1_000_000, 2, "log-odds")[0]]
