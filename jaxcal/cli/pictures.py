@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,8 @@ from jaxcal._extras import needs
 from jaxcal.cli import console, fitters, measures, messages
 from jaxcal.cli.dataset import Dataset
 from jaxcal.cli.predictions import Model, Rows
+
+_FEWEST_BINS, _MOST_BINS, _EVENTS_A_BIN = 5, 15, 20
 
 
 def prepare(path: str, extra: str) -> None:
@@ -74,7 +76,7 @@ def _curves(
         f"{name}, with {method}": measures.sample_of(data, after),
     }
 
-    def curve(rows: Rows, strategy: Literal["uniform", "quantile"]) -> jaxcal.ReliabilityCurve:
+    def curve(rows: Rows, **binning: Any) -> jaxcal.ReliabilityCurve:
         values = rows.values
         if values.ndim == 2:  # Two columns would be drawn by their top label.
             values = values[:, 1] - values[:, 0] if rows.keyword == "logits" else values[:, 1]
@@ -84,13 +86,18 @@ def _curves(
             truth, values = np.tile([0, 1], len(truth)), values.repeat(2)
         predictions: dict[str, Any] = {rows.keyword: values}
         return jaxcal.reliability_curve(
-            truth, **predictions, sample_weight=data.weighted(weights), strategy=strategy
+            truth, **predictions, sample_weight=data.weighted(weights), **binning
         )
 
-    curves = {label: curve(rows, "uniform") for label, rows in samples.items()}
-    if any(map(plot.needs_log_odds, curves.values())):
-        return {label: curve(rows, "quantile") for label, rows in samples.items()}
-    return curves
+    curves = {label: curve(rows) for label, rows in samples.items()}
+    if not any(map(plot.needs_log_odds, curves.values())):
+        return curves
+    # A bin without the rarer outcome has no place on that scale.
+    truth = next(iter(samples.values())).labels
+    events = int(np.sum(truth if truth.ndim == 1 else truth[:, 1], dtype=float))
+    rarer = min(events, len(truth) - events)
+    bins = int(np.clip(rarer // _EVENTS_A_BIN, _FEWEST_BINS, _MOST_BINS))
+    return {label: curve(rows, strategy="quantile", bins=bins) for label, rows in samples.items()}
 
 
 def save_demo(
