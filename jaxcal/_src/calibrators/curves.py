@@ -68,6 +68,8 @@ def solve(
 ) -> tuple[Line, dict[Caution, jax.Array]]:
     """The solution, which is void if a traced penalty is out of range, and its cautions.
 
+    A curve with bounded slopes that does not rise is made flat at the base rate.
+
     Args:
         samples: The data.
         posed: From `pose`.
@@ -90,6 +92,10 @@ def solve(
     for penalty in (problem.penalty, problem.bend):
         valid &= arguments.in_range(penalty, allow_zero=True)
     point, line = find_optimum(problem, valid, max_iter)
+    if problem.lower is not None:
+        flat = line.status == Status.NOT_RISING
+        level = jax.scipy.special.logit(jnp.clip(samples.mean(samples.outcomes()), 1e-6, 1 - 1e-6))
+        line = line._replace(a=jnp.where(flat, 0, line.a), b=jnp.where(flat, level, line.b))
 
     def moves(suspected: jax.Array, rival: Callable[[], Problem]) -> jax.Array:
         suspected &= valid & (line.status != Status.MAX_ITER)

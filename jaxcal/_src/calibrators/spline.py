@@ -160,9 +160,6 @@ def _fit(
     (slopes, intercept, status), cautions = curves.solve(
         samples, problem, max_iter, fractional=fractional
     )
-    flat = status == Status.NOT_RISING
-    level = jax.scipy.special.logit(jnp.clip(samples.mean(samples.outcomes()), 1e-6, 1 - 1e-6))
-    slopes, intercept = jnp.where(flat, 0, slopes), jnp.where(flat, level, intercept)
     return calls.Flagged(Spline(knots, slopes, intercept, status, samples.raw.eps), cautions)
 
 

@@ -21,6 +21,7 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import reductions
 from jaxcal._src.solvers import intercept_losses
 from jaxcal._src.solvers.intercept_losses import Expansion, ManyClasses, Point, TwoClasses
+from jaxcal._src.solvers.newton_step import either
 from jaxcal._src.solvers.temperature import Optimum
 
 _PENALTY = 1e-3
@@ -145,7 +146,7 @@ def _solve(
         if few is not None:
             smaller = TwoClasses(few[0], few[1], ratio(few[2], jnp.sum(few[2])), data.separated)
             rough = _newton(problem._replace(data=smaller), start, valid, _SUBSAMPLE_STEPS, 3e-2)
-            start = _either(rough.done, rough.best, start)
+            start = either(rough.done, rough.best, start)
 
     # The last step is taken too, so the error is about the square of the tolerance.
     search = _newton(problem, start, valid, max_iter, 1e-6 if data.x.dtype == jnp.float64 else 3e-3)
@@ -219,7 +220,7 @@ def _newton(
         # Near the optimum the loss is flat to within rounding, so a few ulps are forgiven.
         better = here.loss <= search.objective * (1 + 16 * jnp.finfo(here.loss.dtype).eps)
         onward = _Search(
-            _either(small, last, trial),
+            either(small, last, trial),
             jnp.where(small, least, here.loss),
             d_beta,
             d_level,
@@ -229,7 +230,7 @@ def _newton(
             small,
         )
         back = search._replace(share=search.share / 4, steps=search.steps + 1)
-        return _either(better | small, onward, back)
+        return either(better | small, onward, back)
 
     zero, no = jnp.zeros_like(start.beta), jnp.array(False)
     first = _Search(start, zero + jnp.inf, zero, 0 * start.level, zero, no, jnp.int32(0), ~valid)
@@ -304,7 +305,3 @@ def _solve_levels(here: Expansion, target: jax.Array, tolerance: float) -> jax.A
     scaled = ratio(target, size)
     first: tuple[jax.Array, ...] = jnp.zeros_like(scaled), scaled, scaled / diagonal, jnp.int32(0)
     return size * lax.while_loop(unfinished, iterate, varying_like(first, size))[0]
-
-
-def _either(condition: jax.Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), first, second)

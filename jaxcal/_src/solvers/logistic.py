@@ -17,12 +17,13 @@ from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
 from jaxcal._src.passes import reductions
 from jaxcal._src.solvers.logistic_model import Expansion, Point, Problem, expand, inspect
-from jaxcal._src.solvers.newton_step import dot, minimise_above, minimise_holding
+from jaxcal._src.solvers.newton_step import dot, either, minimise_above, minimise_holding
 
 __all__ = ["Line", "Problem", "distance", "find_optimum", "solve_intercept", "solve_logistic"]
 
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
+_FLAT = 1e-3  # A rise in log-odds, from the least score to the greatest.
 
 
 class Line(NamedTuple):
@@ -97,7 +98,7 @@ def _solve(
         rise = dot(start.a, ends[:, 1] - ends[:, 0])
         flat_loss = jax.nn.softplus(level) - level * mean + problem.cost(start) + rise + 1e-3
         search = search._replace(
-            trial=_either(rough.done, rough.best, start),
+            trial=either(rough.done, rough.best, start),
             loss=jnp.where(rough.done, flat_loss, jnp.inf),
         )
 
@@ -105,8 +106,10 @@ def _solve(
     tolerance = 1e-7 if s.dtype == jnp.float64 else 1e-3
     search = _newton(problem, search, max_iter, ends, enough, tolerance, offset)
     varies = (ends[:, 0] < ends[:, 1]) | offset
-    constant, rises = ~jnp.any(varies), search.best.a > jnp.maximum(problem.bounds(centre), 0)
-    falls = ~jnp.any(rises & (varies | constant))
+    constant, excess = ~jnp.any(varies), search.best.a - jnp.maximum(problem.bounds(centre), 0)
+    # The penalty keeps up a slope whose feature hardly varies, which does not make a curve rise.
+    is_flat = jnp.any(varies & (excess <= 0)) & (dot(excess, ends[:, 1] - ends[:, 0]) < _FLAT)
+    falls = is_flat | ~jnp.any((excess > 0) & (varies | constant))
     status = jnp.select(
         [~search.done, falls, constant, one_class if offset else separated],
         [Status.MAX_ITER, Status.NOT_RISING, Status.NO_SIGNAL, Status.SEPARABLE],
@@ -147,9 +150,9 @@ def _newton(
         back = best.recentred(trial.centre)
         halved = Point((back.a + trial.a) / 2, (back.level + trial.level) / 2, trial.centre)
         return _Search(
-            _either(small, stepped, _either(accepted, trial, best)),
+            either(small, stepped, either(accepted, trial, best)),
             jnp.where(accepted, near.loss, search.loss),
-            _either(accepted, stepped, halved),
+            either(accepted, stepped, halved),
             search.steps + 1,
             small | (near.loss <= enough),
         )
@@ -207,7 +210,3 @@ def _is_small(
     x = ends - (point.centre + near.shift)[:, None]
     reach = jnp.maximum(dot(jnp.abs(point.a), jnp.abs(x)), 0.1)
     return (typical <= (tolerance * size) ** 2) & jnp.all(jnp.abs(dot(d_a, x)) <= tolerance * reach)
-
-
-def _either(condition: jax.Array, first: Point, second: Point) -> Point:
-    return Point(*(jnp.where(condition, x, y) for x, y in zip(first, second, strict=True)))
