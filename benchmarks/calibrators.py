@@ -1,4 +1,10 @@
-"""The other calibrators and the calibration error, each beside its peer."""
+"""The other calibrators and the calibration error, each beside its peer; and serving."""
+
+import json
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
 
 import jax
 import numpy as np
@@ -119,6 +125,37 @@ def matrix(n: int) -> Row:
     )
 
 
+def serving(rows: int, classes: int) -> Row:
+    """A loaded calibrator on a host batch, with the result back on the host."""
+    z = np.random.default_rng(0).standard_normal((rows, classes), np.float32)
+    given = {"logits": z} if classes > 1 else {"y_pred": 1 / (1 + np.exp(-z[:, 0]))}
+    entry = {"method": "temperature", "temperature": 1.5} if classes > 1 else {"a": 0.5, "b": 0.1}
+
+    def formula() -> np.ndarray:
+        if classes == 1:
+            p = given["y_pred"].clip(1e-6, 1 - 1e-6)
+            return 1 / (1 + np.exp(-entry["a"] * np.log(p / (1 - p)) - entry["b"]))
+        e = np.exp((z - z.max(-1, keepdims=True)) / entry["temperature"])
+        return e / e.sum(-1, keepdims=True)
+
+    def served_by(library: ModuleType) -> Callable[[], np.ndarray]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "config.json")
+            path.write_text(json.dumps({"calibration": {"head": entry}}))
+            calibrator = library.load_calibration(path)["head"]
+        return lambda: np.asarray(calibrator(**given))
+
+    calls = {"µs": served_by(jaxcal), "The formula in NumPy, unchecked, µs": formula}
+    if harness.BASELINE:
+        calls["Baseline µs"] = served_by(harness.BASELINE)
+    first, _ = harness.once(calls["µs"])
+    for name, call in calls.items():
+        harness.agree(name, call(), formula(), 1e-5)
+    case = f"Temperature, {rows}×{classes}" if classes > 1 else f"Platt, {rows}×1"
+    times = {name: 1e3 * ms for name, ms in harness.race(calls).items()}
+    return {"Case": case, "First call s": first} | times
+
+
 def run(quick: bool) -> Tables:
     small, large = (500, 500) if quick else (10_000, 1_000_000)
     dtypes = ["float32"] if quick else ["float32", "float64"]
@@ -131,3 +168,6 @@ def run(quick: bool) -> Tables:
     if not quick:
         cases |= {"The short heads alone": short, "The long head alone": [large]}
     yield "Platt curves for many heads", [heads(*case) for case in cases.items()]
+
+    shapes = [(1, 1), (1, 10)] if quick else [(1, 1), (1, 10), (8, 10), (13, 10)]
+    yield "Serving", [serving(*shape) for shape in shapes]

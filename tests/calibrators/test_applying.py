@@ -112,6 +112,11 @@ def test_many_lengths_share_few_programs():
     assert len(traces) <= 10
     assert Counted()(logits=s[:0]).shape == (0,)
 
+    traces.clear()
+    for n in range(1, 17):
+        np.testing.assert_allclose(Counted()(logits=s[:n]), special.expit(2 * s[:n]), atol=1e-6)
+    assert traces == [(n, 2) for n in (1, 2, 4, 8, 16)]
+
 
 @pytest.mark.parametrize("p", [[1e-9, 1e-8, 1e-7], [1 - 1e-9, 1 - 1e-8, 0.5], [1e-60, 1e-50]])
 def test_a_clip_that_ties_scores(p):

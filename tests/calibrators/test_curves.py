@@ -1,6 +1,5 @@
 """Beta and the spline, on the inputs that are hard for Platt's curve."""
 
-import json
 import os
 import warnings
 from pathlib import Path
@@ -101,6 +100,8 @@ HARD = {
     "right outlier": (*with_outlier(1), Status.OK),
     "wrong outlier": (*with_outlier(0), Status.OK),
     "falling": (1 - Y, S, Status.NOT_RISING),
+    "falling in the low tail": (1 - Y, S - 40, Status.NOT_RISING),
+    "falling in the high tail": (1 - Y, S + 200, Status.NOT_RISING),
     "falling with ties": (1 - Y, np.sign(S), Status.NOT_RISING),
     "crowded": (Y | (np.arange(400) % 9 > 0), 0.6 + S / 50, Status.OK),
     "rare": (np.isin(np.arange(400), ORDER[[-3, -40]]).astype(int), S - 20, Status.OK),
@@ -247,16 +248,6 @@ def stored_log_odds(entry, s):
     segments = zip(entry["slopes"], [-np.inf, *inner], [*inner, np.inf], strict=True)
     rises = (a * (np.clip(s, low, high) - np.clip(0, low, high)) for a, low, high in segments)
     return entry["intercept"] + sum(rises)
-
-
-@pytest.mark.parametrize("method", FITS)
-def test_another_runtime_can_use_the_stored_curve(method, tmp_path):
-    curve = FITS[method](Y, logits=S, sample_weight=ONES, l2=1e-3)
-    jaxcal.save_calibration(tmp_path / "config.json", {"head": curve})
-    entry = json.loads((tmp_path / "config.json").read_text())["calibration"]["head"]
-    p = special.expit(np.linspace(-20, 20, 400))
-    expected = special.expit(stored_log_odds(entry, special.logit(p)))
-    np.testing.assert_allclose(curve(p), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("method", FITS)

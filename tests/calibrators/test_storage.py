@@ -48,25 +48,64 @@ def test_fitted_calibrators_round_trip(path):
     assert len(stored["fit_isotonic"]["values"]) < 50
 
 
-@pytest.mark.parametrize(
-    "calibrator",
-    [
-        jaxcal.Temperature(1.5, 0.01),
-        jaxcal.Affine(1.5, 0.0, np.ones(3), np.array([0.5, 0, -0.5])),
-        jaxcal.Affine(1.5, 0.01, np.array([0.8, 1, 1.3]), np.array([0.5, 0, -0.5])),
-        jaxcal.Affine(1.5, 0.01, np.eye(3) + np.tri(3) / 5, np.array([0.5, 0, -0.5])),
-    ],
-)
-def test_another_runtime_can_follow_the_manual(path, calibrator):
+def by_the_manual(entry, y_pred=None, logits=None):
+    """The formulas of docs/storage.md."""
+    method = entry.get("method", "platt")
+    eps = 1e-6 if method == "platt" else entry["eps"]
+    if "temperature" in entry:
+        is_binary = np.ndim(logits if y_pred is None else y_pred) == 1
+        if y_pred is None:
+            z = np.c_[0 * logits, logits] if is_binary else logits
+        else:
+            z = np.log(np.maximum(np.c_[1 - y_pred, y_pred] if is_binary else y_pred, eps))
+        u = special.log_softmax(z / entry["temperature"], axis=-1)
+        if share := entry["smoothing"]:
+            u = np.log((1 - share) * np.exp(u) + share / z.shape[-1])
+        if "weights" in entry:
+            w = np.array(entry["weights"])
+            u = (u @ w.T if method == "matrix_scaling" else w * u) + entry["bias"]
+        q = special.softmax(u, axis=-1)
+        return q[:, 1] if is_binary else q
+    s = logits if y_pred is None else special.logit(y_pred.clip(eps, 1 - eps))
+    if method == "isotonic":
+        p = special.expit(s) if y_pred is None else y_pred
+        x = s if entry["input"] == "logits" else p
+        return np.interp(x, entry["thresholds"], entry["values"])
+    if method == "spline":
+        low, high = [-np.inf, *entry["knots"][1:-1]], [*entry["knots"][1:-1], np.inf]
+        spans = np.clip(s[:, None], low, high) - np.clip(0, low, high)
+        return special.expit(entry["intercept"] + spans @ entry["slopes"])
+    if method == "beta":
+        log_p, log_rest = special.log_expit([s, -s])
+        return special.expit(entry["a"] * log_p - entry["b"] * log_rest + entry["c"])
+    return special.expit(entry["a"] * s + entry["b"])
+
+
+BIAS = np.array([0.5, 0, -0.5])
+STORED = {
+    "platt": (Platt(0.3, 0.5), 1),
+    "beta": (jaxcal.Beta(0.1, 0.3, -0.5), 1),
+    "spline": (jaxcal.Spline(np.array([-3.0, -2, 1, 1, 4]), np.array([0.1, 1, 9, 0.2]), 0.5), 1),
+    "isotonic": (jaxcal.Isotonic(np.array([0.1, 0.2, 0.3, 0.9]), np.array([0, 0, 0, 0.8])), 1),
+    "on logits": (jaxcal.Isotonic(np.array([-50.0, 0, 50]), 0.5 - BIAS, on_logits=True), 1),
+    "temperature": (jaxcal.Temperature(15.0, 0.01), 3),
+    "binary intercept": (jaxcal.Affine(15.0, 0.0, np.ones(2), BIAS[::2]), 1),
+    "intercept": (jaxcal.Affine(1.5, 0.0, np.ones(3), BIAS), 3),
+    "vector": (jaxcal.Affine(1.5, 0.01, np.array([0.8, 1, 1.3]), BIAS), 3),
+    "matrix": (jaxcal.Affine(1.5, 0.01, np.eye(3) + np.tri(3) / 5, BIAS), 3),
+}
+
+
+@pytest.mark.filterwarnings("ignore::jaxcal.CalibrationWarning")  # The floors are meant to show.
+@pytest.mark.parametrize(("calibrator", "columns"), STORED.values(), ids=STORED)
+def test_another_runtime_can_follow_the_manual(path, calibrator, columns):
     jaxcal.save_calibration(path, {"topic": calibrator})
     entry = json.loads(path.read_text())["calibration"]["topic"]
-    p = np.array([[0.7, 0.2, 0.1], [0.4, 0.6, 0.0]])
-    q = special.softmax(np.log(np.maximum(p, entry["eps"])) / entry["temperature"], axis=-1)
-    q = (1 - entry["smoothing"]) * q + entry["smoothing"] / 3
-    if entry["method"] != "temperature":
-        w = np.diag(entry["weights"]) if entry["method"] == "vector_scaling" else entry["weights"]
-        q = special.softmax([np.dot(w, np.log(row)) + entry["bias"] for row in q], axis=-1)
-    np.testing.assert_allclose(calibrator(p), q, rtol=1e-4)
+    z = np.random.default_rng(0).normal(size=(32, 3)) * np.geomspace(0.1, 1e3, 32)[:, None]
+    z, p = (z, special.softmax(z, axis=-1)) if columns == 3 else (z[:, 0], special.expit(z[:, 0]))
+    for given in ({"y_pred": p}, {"logits": z}):
+        expected = by_the_manual(entry, **given)
+        np.testing.assert_allclose(calibrator(**given), expected, rtol=1e-4, atol=1e-12)
 
 
 def test_saving_keeps_the_rest(path, tmp_path):

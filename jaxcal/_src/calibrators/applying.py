@@ -68,12 +68,19 @@ def floor_moves(calibrator: "Calibrator", predictions: Predictions, q: jax.Array
 
 
 def _padded(predictions: Predictions) -> Predictions:
-    """Host arrays in one of a few sizes. One row is such a size, which keeps serving quick."""
+    """Host arrays in one of a few sizes.
+
+    On a few rows, padding and trimming cost more than the map. So every power of two is such a
+    size, which spares a server's usual batches.
+    """
     size, rows = padding.padded_size(predictions), predictions.sample_shape
-    if size is None or math.prod(rows) == 1 or rows == (size,):
+    if size is None:
         return predictions
-    padded = predictions.map_rows(lambda x: padding.pad_rows(x, len(rows), size))
-    return dataclasses.replace(padded, axis=None)
+    size = min(size, 1 << (math.prod(rows) - 1).bit_length())
+    if size in (1, *rows):
+        return predictions
+    flat = dataclasses.replace(predictions, axis=None)
+    return jax.tree.map(lambda x: padding.pad_rows(x, len(rows), size), flat)
 
 
 @functools.partial(bounded_jit, static_argnums=(2,))
