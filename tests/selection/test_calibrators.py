@@ -38,7 +38,7 @@ class Shift(jaxcal.Calibrator):
 
 def test_the_table_is_that_of_a_float64_cross_validation(strict):
     w = np.arange(1000) % 3
-    fold = np.asarray(jaxcal.assign_folds(jax.random.split(KEY)[0], 1000, stratify=Y, mask=w > 0))
+    fold = np.asarray(jaxcal.assign_folds(jax.random.split(KEY)[0], 1000, mask=w > 0))
     logits = np.tile(np.float64(S), (3, 1))
     for held in fold == np.arange(5)[:, None]:
         a, b = oracles.platt(Y, S, w=w * ~held)
@@ -77,6 +77,41 @@ def test_the_corrected_loss_is_that_on_new_data_and_the_interval_covers_it():
         covered.append(found.interval[0] < true < found.interval[1])
     assert abs(np.mean(errors)) < 3 * np.std(errors) / 10
     assert np.mean(covered) >= 0.93
+
+
+@pytest.mark.slow
+def test_an_intercept_is_not_flattered_by_the_folds():
+    """With stratified folds, it would seem better than it is by 9 / 200, and win."""
+    errors, chosen = [], []
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        z = 0.5 * rng.standard_normal((5200, 10), np.float32)
+        y = (z + rng.gumbel(size=z.shape)).argmax(-1)
+        found = select(y[:200], z[:200], ["none", "temperature_intercept"])
+        fitted = jax.device_get(found.calibrators[1])
+        harm = oracles.log_loss(y[200:], z[200:] / fitted.temperature + fitted.bias)
+        harm -= oracles.log_loss(y[200:], z[200:])
+        errors.append(found.cv_losses[1] - found.cv_losses[0] - harm)
+        chosen.append(found.name)
+    assert abs(np.mean(errors)) < 0.02
+    assert chosen.count("none") >= 27
+
+
+def test_a_users_loss_must_be_a_mean_of_rows():
+    def doubled(*args, **kwargs):
+        return 2 * jaxcal.brier_score(*args, **kwargs)
+
+    found = select(candidates=["none"], loss=doubled)
+    assert found.cv_losses[0] == pytest.approx(2 * np.mean((special.expit(S) - Y) ** 2), rel=1e-5)
+    with pytest.raises(jaxcal.InputError, match="weighted mean of a loss for each row"):
+        select(loss=jaxcal.calibration_error)
+
+
+def test_a_choice_read_under_jit_can_be_stored(tmp_path):
+    chosen = jax.jit(lambda found: found.calibrator)(found := select())
+    jaxcal.save_calibration(tmp_path / "config.json", {"risk": chosen})
+    loaded = jaxcal.load_calibration(tmp_path / "config.json")["risk"]
+    assert (loaded.a, loaded.b) == pytest.approx((found.calibrator.a, found.calibrator.b))
 
 
 def test_a_model_without_mistakes_is_left_alone():

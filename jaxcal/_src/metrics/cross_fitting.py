@@ -138,7 +138,7 @@ def _decompose(
         if isinstance(calibrator, Calibrator):  # A fit may return any function.
             parts |= calibrator._decomposition_keys()
     else:
-        folds = dealt(folds, samples, key)
+        folds = dealt(folds, samples, key, stratify=True)
         shares, reports, floored = cross_fit(one_fold, weights, folds)
         report, sound = calls.merge(reports), folds.are_sound(samples.live, samples.groups)
         parts = split_loss(total, jnp.sum(shares), report[0])

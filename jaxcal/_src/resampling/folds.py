@@ -164,19 +164,25 @@ def read_folds(folds: Data, rows: tuple[int, ...]) -> Folds:
     return Folds(np.asarray(given, np.int32).ravel(), len(numbers))
 
 
-def dealt(folds: Folds, samples: Samples, key: jax.Array | None) -> Folds:
-    """The folds in the samples' shape: as given, or shuffled by group or within each class."""
+def dealt(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bool) -> Folds:
+    """The folds in the samples' shape: as given, or shuffled by group, by row or within classes.
+
+    Stratified folds share the sample's luck in its class frequencies, so they flatter a fit that
+    has intercepts: by up to (k - 1) / n in log loss.
+    """
     numbers = folds.numbers
     if numbers is None:
         classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
-        flat = jax.tree.map(jnp.ravel, (samples.live, classes, samples.groups))
+        flat = jax.tree.map(
+            jnp.ravel, (samples.live, classes if stratify else None, samples.groups)
+        )
         numbers = _deal(jax.random.key(0) if key is None else key, *flat, folds.count)
     return Folds(numbers.reshape(samples.weights.shape), folds.count)
 
 
-def divide(folds: Folds, samples: Samples, key: jax.Array | None) -> Division:
+def divide(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bool) -> Division:
     """Deals the folds, and keeps with them what a bootstrap of the rows needs."""
-    parts = dealt(folds, samples, key), samples.weights, samples.groups
+    parts = dealt(folds, samples, key, stratify=stratify), samples.weights, samples.groups
     return Division(*jax.tree.map(jnp.ravel, parts))
 
 

@@ -14,14 +14,15 @@ from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.calibrators.base import Calibrator, as_logits, calibrated, remember
+from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import padding
-from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
+from jaxcal._src.inputs.arguments import Data, Scalar, bad_option, is_traced
 from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.cross_fitting import Fit, fit_on
-from jaxcal._src.metrics.scores import Loss, log_loss, row_losses_of
+from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, log_loss, row_losses_of
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
@@ -42,6 +43,9 @@ class Chosen(Calibrator):
     index: jax.Array
     calibrators: tuple[Calibrator, ...]
     status: jax.Array
+
+    def to_entry(self) -> Entry:
+        return self.calibrators[int(self.index)].to_entry()
 
     def _read(self, y_pred: Scores, logits: Scores) -> Predictions:
         for calibrator in self.calibrators:
@@ -85,7 +89,7 @@ class CalibratorSelection(Record):
 
     @property
     def calibrator(self) -> Calibrator:
-        """The one chosen, fitted on all rows. Read under `jit`, it can be applied but not saved."""
+        """The one chosen, fitted on all rows. Under `jit`, a stand-in that switches to it."""
         if is_traced(self.best) or np.ndim(self.best):
             return Chosen(self.best, self.calibrators, self.status)
         return self.calibrators[int(self.best)]
@@ -133,10 +137,11 @@ def select_calibrator(
             by name. A fit is called as `fit_platt` is, must skip rows of weight zero, and
             returns a `Calibrator`. By default "none" and every registered method that is
             `tried_on` so many classes. Each compiles once, so a short list starts sooner.
-        folds: A number of shuffled, stratified folds, a fold number for each row, or `(folds, n)`
-            boolean masks of the rows held out.
+        folds: A number of shuffled folds, a fold number for each row, or `(folds, n)` boolean
+            masks of the rows held out. Do not stratify them: that flatters an intercept.
         groups: An identifier for each row. A group stays in one fold, and is resampled whole.
-        loss: `log_loss`, `brier_score`, or your own mean of a loss for each row.
+        loss: `log_loss`, `brier_score`, or your own weighted mean of a loss for each row, called
+            as they are. Any other metric, such as a calibration error, is refused.
         draws: The number of resamples.
         confidence: The coverage of the interval.
 
@@ -169,6 +174,11 @@ def select_calibrator(
         if not calls.fetch(usable):
             raise split.error()
         check_groups(division.groups, division.weights)
+    if loss not in ROW_LOSSES:
+        usable &= compiled(_is_mean_of_rows, padded, loss=loss)
+        if not is_traced(usable) and not calls.fetch(usable):
+            complaint = "must be the weighted mean of a loss for each row, as brier_score is."
+            raise bad_option("loss", complaint)
 
     # A program for each candidate is quicker to compile than one for all, and serves any list.
     trials = [compiled(_try, padded, division, usable, fit=e.fit, loss=loss) for e in entrants]
@@ -203,12 +213,21 @@ def _announce(selection: CalibratorSelection, flags: tuple[jax.Array, ...]) -> N
 def _divide(inputs: Inputs, folds: Folds, key: jax.Array) -> tuple[Division, jax.Array, jax.Array]:
     """The division of the rows, whether it and they are usable, and the report on them."""
     samples = prepare(inputs)
-    division = divide(folds, samples, jax.random.split(key)[0])
+    division = divide(folds, samples, jax.random.split(key)[0], stratify=False)
     # The penalties and the smoothing of the fits take the weights' sum for the number of rows.
     miscounted = jnp.abs(jnp.log2(samples.total / samples.effective_size)) > 1
     cautions = {Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts & miscounted}
     report = calls.conclude(calls.Flagged(None, cautions), samples)[1]
     return division, samples.valid & division.is_sound, report
+
+
+def _is_mean_of_rows(inputs: Inputs, *, loss: Loss) -> jax.Array:
+    """Row by row, a calibration error would be |y - p|, which rewards overconfidence."""
+    samples = prepare(inputs)
+    data = samples.labels, samples.predictions
+    whole = calls.call_with(loss, *data, sample_weight=samples.weights)
+    by_rows = samples.mean(row_losses_of(samples, loss))
+    return jnp.isclose(by_rows, whole, rtol=1e-3, atol=1e-6, equal_nan=True)
 
 
 def _try(inputs: Inputs, division: Division, usable: jax.Array, *, fit: Fit, loss: Loss) -> _Trial:

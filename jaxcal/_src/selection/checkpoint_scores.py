@@ -124,8 +124,8 @@ def score_checkpoint(
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
         logits: Logits instead, in the same forms; or `Projected`, if there is no intercept.
         sample_weight: Weights or a boolean mask.
-        folds: A number of shuffled, stratified folds, a fold number for each row, or `(folds, n)`
-            boolean masks of the rows held out.
+        folds: A number of shuffled folds, stratified unless there is an intercept; a fold number
+            for each row; or `(folds, n)` boolean masks of the rows held out.
         groups: An identifier for each row. A group stays in one fold, and is resampled whole.
         intercept: Whether to fit an intercept for each class with the temperature.
         eps: The floor of a probability before its logarithm.
@@ -291,7 +291,7 @@ def _fitted_on(calibrator: Any, columns: int | None) -> Temperature | Affine:
 
 
 def _score(samples: Samples, key: jax.Array, folds: Folds, *, intercept: bool) -> calls.Flagged:
-    division = divide(folds, samples, jax.random.split(key)[0])
+    division = divide(folds, samples, jax.random.split(key)[0], stratify=not intercept)
     score, cautions = score_samples(samples, division, intercept)
     marked = {name: calls.PerRow(getattr(score, name), True) for name in ("losses", "division")}
     return calls.Flagged(dataclasses.replace(score, **marked), cautions)

@@ -107,8 +107,8 @@ def select_checkpoint(
             goes around the whole stack, so its `axis` counts that first one.
         logits: Logits instead, in the same forms.
         sample_weight: Weights or a boolean mask, shared by all checkpoints.
-        folds: A number of shuffled, stratified folds, a fold number for each row, or `(folds, n)`
-            boolean masks of the rows held out.
+        folds: A number of shuffled folds, stratified unless there is an intercept; a fold number
+            for each row; or `(folds, n)` boolean masks of the rows held out.
         groups: An identifier for each row. A group stays in one fold, and is resampled whole.
         intercept: Whether to fit an intercept for each class with the temperature.
         draws: The number of resamples.
@@ -204,7 +204,7 @@ def _select(
     # The first checkpoint may have diverged, so its faults must not take rows from the folds.
     first = member_of(stack, 0)
     shared = faults.prepare(first)._replace(weights=faults.inspect(first).weights)
-    division = divide(folds, shared, jax.random.split(key)[0])
+    division = divide(folds, shared, jax.random.split(key)[0], stratify=not intercept)
 
     def score(samples: Samples) -> calls.Flagged:
         found, cautions = score_samples(samples, division, intercept)
