@@ -135,8 +135,8 @@ class TestLogOdds:
         assert ax.child_axes[-1].get_xlim() == ax.get_xlim()
         (edge, _), (points, hollow) = ax.lines[0].get_xdata(), dots(ax)
         assert 0 < edge < 2e-4
-        assert points == [[edge, 1e-3], [2e-4, edge], [1e-3, 2e-3], [0.02, 0.01]]
-        assert hollow == points[:2]
+        assert points == [[edge, 1e-3], [1e-3, 2e-3], [0.02, 0.01]]
+        assert hollow == [[edge, 1e-3], [2e-4, edge]]
         across = ax.transAxes.inverted().transform(ax.transData.transform(points))[:, 0]
         assert np.diff(across).min() > 0.1
         assert [label.get_text() for label in ax.get_xticklabels()][-2:] == ["0.001", "0.01"]
@@ -150,7 +150,8 @@ class TestLogOdds:
         curve = jaxcal.ReliabilityCurve(p, rng.binomial(counts, p) / counts, counts, edges)
         ax = plot.reliability_diagram(curve, scale="logit")
         ax.figure.draw_without_rendering()
-        position = ax.transAxes.inverted().transform(ax.transData.transform(dots(ax)[0]))
+        points = list(itertools.chain(*dots(ax)))
+        position = ax.transAxes.inverted().transform(ax.transData.transform(points))
         assert ((position > [0, 0.18]) & (position < 1)).all()
         boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
         assert boxes
@@ -199,8 +200,17 @@ class TestIntervals:
         ax = plot.subgroup_estimates(self.SLOPES, np.array([AWKWARD, "b", "c"]), reference=1)
         render(ax)
         np.testing.assert_array_equal(bars(ax), [[0.8, 1.1], [NAN, NAN], [0.4, 0.6]])
-        assert (rows(ax), notes(ax)) == ([AWKWARD, "b", "c"], ["0.9", "no estimate", "0.5"])
+        assert rows(ax) == [AWKWARD, "b", "c"]
+        assert notes(ax) == ["0.9 (0.8 to 1.1)", "no estimate", "0.5 (0.4 to 0.6)"]
         assert list(ax.lines[0].get_xdata()) == [1, 1]
+
+    def test_a_long_name_and_a_wide_interval_leave_room_for_the_rest(self):
+        slopes, name = jaxcal.Estimate([1, 2], None, [0.9, -30], [1.1, 34]), "folder/" * 20
+        ax = plot.subgroup_estimates(slopes, ["short", name])
+        ax.figure.draw_without_rendering()
+        assert ax.get_xlim() == pytest.approx((0.79, 2.11))
+        assert rows(ax)[1].replace("\n", "") == name
+        assert ax.get_position().width > 0.3
 
     def test_an_entry_of_a_dict_outside_or_inside_the_result(self):
         inside = jaxcal.Estimate(*({"slope": x} for x in self.SLOPES))
@@ -208,6 +218,11 @@ class TestIntervals:
             assert bars(plot.subgroup_estimates(result, metric="slope"))[0] == [0.8, 1.1]
             with pytest.raises(ValueError, match=r"one of \['slope'\]"):
                 plot.subgroup_estimates(result)
+
+    def test_a_field_of_a_named_tuple(self):
+        parts = jaxcal.CorpDecomposition([0.1, 0.2], [0.3, 0.4], [0.5, 0.6])
+        ax = plot.subgroup_estimates(parts, metric="discrimination")
+        assert dots(ax) == [[[0.3, 0]], [[0.4, 1]]]
 
     def test_bare_values(self):
         ax = plot.subgroup_estimates(np.array([0.5, 0.25]))

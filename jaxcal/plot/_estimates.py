@@ -14,6 +14,8 @@ from jaxcal.plot import _canvas
 if TYPE_CHECKING:
     from jaxcal.sklearn import SearchCorrection
 
+_WIDE = 10  # One tiny subgroup's interval must not shrink all the others to dots.
+
 
 class _Row(NamedTuple):
     """An estimate to draw. Its note, by default its value, stands to the right of the axes."""
@@ -40,7 +42,7 @@ def paired_differences(
     Args:
         result: From `jaxcal.compare`.
         names: A name for each model, in the order of the stack. By default "Model 0" and so on.
-        metric: The entry to draw, if the metric returned a dict.
+        metric: The entry to draw, if the metric returned a dict or a named tuple.
         xlabel: What the differences are of.
         ax: The axes to draw on. By default, those of a new figure.
 
@@ -82,13 +84,14 @@ def subgroup_estimates(
 ) -> Axes:
     """Draws an estimate for each subgroup, with its interval.
 
-    A subgroup whose estimate is NaN keeps its row, marked "no estimate".
+    A subgroup whose estimate is NaN keeps its row, marked "no estimate". An interval over ten
+    times as wide as the median may run off the axes. Each is also written beside its row.
 
     Args:
         result: From `jaxcal.by_group`: the intervals of `jaxcal.bootstrap`, those of
             `jaxcal.calibration_summary`, or the bare values of any other metric.
         names: A name for each subgroup: `np.unique(by)`. By default "Group 0" and so on.
-        metric: The entry to draw, if the metric returned a dict.
+        metric: The entry to draw, if the metric returned a dict or a named tuple.
         reference: Where to draw a dashed line, such as 1 for a calibration slope.
         xlabel: What the estimates are of.
         ax: The axes to draw on. By default, those of a new figure.
@@ -106,14 +109,24 @@ def subgroup_estimates(
     """
     if isinstance(result, Mapping):
         result, metric = _entry(result, metric), None
-    if isinstance(result, jaxcal.BootstrapInterval | jaxcal.Estimate):
-        values, low, high = (_column(x, metric) for x in (result.value, result.low, result.high))
-        bars: list[tuple[float, float] | None] = list(zip(low, high, strict=True))
-    else:
+    if not isinstance(result, jaxcal.BootstrapInterval | jaxcal.Estimate):
         values = _column(result, metric)
-        bars = [None] * len(values)
-    rows = map(_Row, _names(names, len(values), "Group"), values, bars)
-    return _draw(list(rows), xlabel, ax, reference=reference)
+        rows = list(map(_Row, _names(names, len(values), "Group"), values))
+        return _draw(rows, xlabel, ax, reference)
+    values, low, high = (_column(x, metric) for x in (result.value, result.low, result.high))
+    rows = [
+        _Row(name, x, (a, b), note=f"{x:.3g} ({a:.3g} to {b:.3g})")
+        for name, x, a, b in zip(
+            _names(names, len(values), "Group"), values, low, high, strict=True
+        )
+    ]
+    ax = _draw(rows, xlabel, ax, reference)
+    widths = np.sort((high - low)[high > low])
+    if widths.size and (wide := high - low > _WIDE * widths[(widths.size - 1) // 2]).any():
+        shown = np.r_[values, low[~wide], high[~wide], np.nan if reference is None else reference]
+        left, right = np.nanmin(shown), np.nanmax(shown)
+        ax.set_xlim(left - (right - left) / 10, right + (right - left) / 10)
+    return ax
 
 
 def selection_estimates(
@@ -218,8 +231,8 @@ def _entry(entries: Mapping[str, Any], metric: str | None) -> Any:
 
 def _column(field: Any, metric: str | None) -> np.ndarray:
     """One number for each row of the plot."""
-    if isinstance(field, Mapping):
-        field = _entry(field, metric)
+    if isinstance(field, Mapping) or hasattr(field, "_asdict"):
+        field = _entry(field if isinstance(field, Mapping) else field._asdict(), metric)
     elif metric is not None:
         raise InputError(
             f"metric={metric!r} names an entry of a dict, but the result has none.",

@@ -48,7 +48,7 @@ def reliability_diagram(
     When events are rare, make the curves with `strategy="quantile"` and draw them with
     `scale="logit"`. There a shift of the logits is a line parallel to the diagonal, and a
     temperature is a change of slope. A point beyond the axes, such as that of a bin with no
-    events, is drawn hollow on their edge.
+    events, is drawn hollow on their edge, and the line passes it by.
 
     Args:
         curve: From `jaxcal.reliability_curve` or from a stream; or a dict of any number of
@@ -96,14 +96,16 @@ def reliability_diagram(
         band = ax.fill_between(x, low, high, color=color, alpha=shade, linewidth=0)
         if len(x) == 1:  # A band through one point has no width.
             ax.vlines(x, low, high, color=color, alpha=0.3, linewidth=6)
-        (line,) = ax.plot(x, y, color=color, marker=marker, markersize=4)
-        if (moved := (x != confidence) | (y != frequency)).any():
+        # A line out to the edge and back would read as a swing that the data do not show.
+        joined = y == frequency
+        (line,) = ax.plot(x[joined], y[joined], color=color, marker=marker, markersize=4)
+        if (moved := (x != confidence) | ~joined).any():
             ax.plot(x[moved], y[moved], marker, color=color, markersize=5, mfc="white")
-        edges = np.clip(bins.edges, *ax.get_xlim())
-        strip.stairs(bins.counts, edges, color=color, fill=True, alpha=shade, linewidth=0)
-        strip.stairs(bins.counts, edges, color=color)
-        if is_logit:  # Bins of equal mass would be one flat block.
-            strip.vlines(edges[1:], 0, bins.counts, color=color, linewidth=0.5)
+        if is_logit:  # Bins of equal mass would be one flat block. Stems show where the rows are.
+            strip.vlines(x, 0, counts, color=color, linewidth=1.5)
+        else:
+            strip.stairs(bins.counts, bins.edges, color=color, fill=True, alpha=shade, linewidth=0)
+            strip.stairs(bins.counts, bins.edges, color=color)
         entries.append(((band, line), name))
     _canvas.legend(ax, [*entries, (diagonal, "Perfect calibration")], "upper left")
     return ax
