@@ -141,6 +141,11 @@ def test_corp(multiclass):
         )
 
 
+def test_corp_keeps_the_order_of_probabilities_below_float32():
+    found = jaxcal.corp_decomposition([0, 0, 1, 1], [1e-60, 1e-55, 1e-50, 1e-48])
+    np.testing.assert_allclose(found, [0.5, 0.25, 0.25])
+
+
 def test_tests_treat_both_ends_alike():
     y, z = np.array([1, 1, 0, 1]), np.float32([20, 18, 19, 25])
     high, low = jaxcal.calibration_test(y, logits=z), jaxcal.calibration_test(1 - y, logits=-z)

@@ -50,12 +50,32 @@ def test_one_group_is_refused():
 @pytest.mark.slow
 def test_clustered_rows_are_rejected_at_the_stated_level():
     rng = np.random.default_rng(0)
-    p = rng.uniform(0.05, 0.95, (1000, 300)).astype(np.float32)
-    y = np.repeat(rng.random((1000, 60)), 5, axis=1) < p
-    groups = np.arange(300) // 5
+    p = rng.uniform(0.05, 0.95, (1000, 90)).astype(np.float32)
+    y = np.repeat(rng.random((1000, 30)), 3, axis=1) < p
+    groups = np.arange(90) // 3
     found = jax.lax.map(lambda x: jaxcal.calibration_test(*x, groups=groups), (y, p))
     for p_values in found[1::2]:
         assert np.mean(p_values <= 0.05) == pytest.approx(0.05, abs=0.02)
+
+
+@pytest.mark.slow
+def test_downsampled_rows_are_rejected_at_the_stated_level():
+    rng = np.random.default_rng(0)
+    p = special.expit(rng.normal(-3, 1.5, (1000, 2000))).astype(np.float32)
+    y = rng.random(p.shape) < p
+    w = np.where(y, 1, 10 * (rng.random(p.shape) < 0.1))
+    found = jax.lax.map(
+        lambda x: jaxcal.calibration_test(*x[:2], sample_weight=jaxcal.SamplingWeights(x[2])),
+        (y, p, w),
+    )
+    for p_values in found[1::2]:
+        assert np.mean(p_values <= 0.05) == pytest.approx(0.05, abs=0.02)
+
+
+def test_a_few_rows_that_hold_the_sampling_weight_are_warned_of():
+    w = jaxcal.SamplingWeights(np.where(np.arange(400) < 5, 1000.0, 1))
+    with pytest.warns(jaxcal.CalibrationWarning, match="FEW_GROUPS.*most of the weight"):
+        jaxcal.calibration_test(Y, P, sample_weight=w)
 
 
 def test_fractional_counts_are_warned_of_where_their_sum_matters():

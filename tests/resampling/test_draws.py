@@ -3,7 +3,7 @@ import numpy as np
 from scipy import stats
 
 from jaxcal._src.resampling import student
-from jaxcal._src.resampling.draws import map_draws, map_weights, units_of
+from jaxcal._src.resampling.draws import _remainder, map_draws, map_weights, random_signs, units_of
 
 KEY = jax.random.key(0)
 
@@ -42,6 +42,19 @@ def test_repeats_are_drawn_as_poisson_counts():
         np.testing.assert_allclose(
             np.mean(found <= cut, 0), stats.poisson.cdf(cut, means), atol=0.007
         )
+
+
+def test_remainders_are_exact():
+    x, n = np.random.default_rng(0).integers(1, 2**32, (2, 10_000), np.uint32)
+    x[:100], n = 2**32 - 1, np.maximum(n >> np.arange(10_000, dtype=np.uint32) % 32, 1)
+    np.testing.assert_array_equal(jax.jit(_remainder)(x, n), x % n)
+
+
+def test_signs_are_fair_and_independent_and_the_first_flips_nothing():
+    flipped = jax.jit(jax.vmap(lambda unit: random_signs(unit, 256)))(np.uint32(range(4000)))
+    signs = 1 - 2.0 * np.asarray(flipped).reshape(4000, 256)
+    assert (signs[:, 0] == 1).all()
+    np.testing.assert_allclose(signs.T @ signs / 4000, np.eye(256), atol=0.08)
 
 
 def test_widening_follows_students_t():

@@ -8,8 +8,13 @@ import jax.numpy as jnp
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.status import Caution
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes.calls import Flags
+from jaxcal._src.passes.calls import Advice, Flags
 from jaxcal._src.resampling.draws import FEW_GROUPS, Units, units_of
+
+ADVICE: Advice = {
+    Caution.FEW_GROUPS: "there are too few groups or rows, or a few of them hold most of the "
+    "weight, so intervals and p-values are not reliable."
+}
 
 
 class Independence(NamedTuple):
@@ -44,6 +49,9 @@ def independence_of(samples: Samples) -> Independence:
         size = units.size(samples.weights.ravel())
         flags: Flags = {Fault.GROUPS: units.number < 2, Caution.FEW_GROUPS: size < FEW_GROUPS}
         return Independence(units, True, False, size, flags)
-    flags = {Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts}
     size = jax.lax.stop_gradient(samples.total)
+    flags = {
+        Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts,
+        Caution.FEW_GROUPS: (jnp.round(size) < FEW_GROUPS) & samples.is_sampling,
+    }
     return Independence(units, False, not samples.is_sampling, size, flags)

@@ -14,7 +14,7 @@ from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.forecasts import event_of, forecasts_of
-from jaxcal._src.metrics.independence import independence_of
+from jaxcal._src.metrics.independence import ADVICE, independence_of
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
 from jaxcal._src.resampling.draws import random_signs, units_of
@@ -85,7 +85,9 @@ def calibration_test(
         4.47
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups, tiled=True)
-    return calls.run(_test, inputs)
+    found, report = calls.execute(_test, inputs)
+    calls.announce(report, inputs, uses_eps=False, advice=ADVICE)
+    return found
 
 
 def _test(samples: Samples) -> calls.Flagged:
@@ -146,6 +148,6 @@ def _flipped_p_values(steps: jax.Array, units: jax.Array, is_last: jax.Array) ->
         seen = jnp.where(is_read, place, 0)
         return (place, jnp.maximum(high, seen), jnp.minimum(low, seen)), None
 
-    start = varying_like((jnp.zeros(_FLIPS, steps.dtype),) * 3, steps[0])
+    start = varying_like((jnp.zeros((32, _FLIPS // 32), steps.dtype),) * 3, steps[0])
     (_, high, low), _ = lax.scan(advance, start, (steps, units, is_last))
-    return [jnp.mean(x >= x[0] * (1 - 1e-5), dtype=steps.dtype) for x in _extents(high, low)]
+    return [jnp.mean(x >= x[0, 0] * (1 - 1e-5), dtype=steps.dtype) for x in _extents(high, low)]

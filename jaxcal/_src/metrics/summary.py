@@ -16,7 +16,7 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics import auc
 from jaxcal._src.metrics.forecasts import Forecasts
-from jaxcal._src.metrics.independence import Independence, independence_of
+from jaxcal._src.metrics.independence import ADVICE, Independence, independence_of
 from jaxcal._src.metrics.lowess import smoothed_gaps
 from jaxcal._src.passes import calls
 from jaxcal._src.resampling import student
@@ -28,6 +28,7 @@ _NAMES = ("slope", "intercept", "in_the_large", "observed_to_expected")
 _MOST_STEPS = 100
 _LARGEST_SCORE = 1e15  # Infinite logits are placed here, where their squares are finite.
 _ADVICE: calls.Advice = {
+    **ADVICE,
     Status.SEPARABLE: "a threshold on the predictions separates the outcomes, so the slope and the "
     "intercept have no finite estimate, and are NaN.",
     Status.NO_SIGNAL: "all predictions are equal, so the slope and the intercept are NaN.",

@@ -130,17 +130,30 @@ def _map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
 
 
 def random_signs(unit: jax.Array, flips: int) -> jax.Array:
-    """Whether each of `flips` fixed random patterns negates a unit. The first negates none."""
-    turn = lax.iota(jnp.uint32, flips)
-    return (_scramble(_scramble(unit + 1) ^ _scramble(turn)) >> 31 == 1) & (turn > 0)
+    """Whether each of `flips` fixed random patterns negates a unit. The first negates none.
+
+    The shape is `(32, flips // 32)`, since each hash gives 32 signs.
+    """
+    turn, bit = lax.iota(jnp.uint32, flips // 32)[None], lax.iota(jnp.uint32, 32)[:, None]
+    words = _scramble(_scramble(unit + 1) ^ _scramble(turn))
+    return jnp.where(turn > 0, words, words << 1) >> bit & 1 == 1
 
 
 def _counts(seed: jax.Array, units: Units) -> jax.Array:
     turn = lax.iota(jnp.uint32, units.live.shape[0])
-    picks = lax.rem(_hash(seed, turn), jnp.maximum(units.number, 1))
+    picks = _remainder(_hash(seed, turn), jnp.maximum(units.number, 1))
     taken = (turn < units.number).astype(jnp.int32)
     counts = jnp.zeros_like(taken).at[picks].add(taken, mode="promise_in_bounds")
     return jnp.where(units.live, counts.at[units.of_row].get(mode="promise_in_bounds"), 0)
+
+
+def _remainder(x: jax.Array, n: jax.Array) -> jax.Array:
+    """`x % n` for uint32, by Barrett's reduction: a CPU has no vector division."""
+    inverse = jnp.uint32(2**32 - 1) // n
+    (a, b), (c, d) = ((y >> 16, y & 0xFFFF) for y in (x, inverse))
+    middle = a * d + (b * d >> 16)
+    rest = x - n * (a * c + (middle >> 16) + ((b * c + (middle & 0xFFFF)) >> 16))
+    return jnp.where(rest < n, rest, rest - n)
 
 
 def _poisson(bits: jax.Array, mean: jax.Array) -> jax.Array:
