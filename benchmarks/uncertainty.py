@@ -1,5 +1,7 @@
 """`bootstrap` beside SciPy's around a peer's metric; its memory; and the cost of `by_group`."""
 
+import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +15,15 @@ from benchmarks.harness import Row, Tables
 
 KEY = jax.random.key(0)
 Statistic = Callable[[np.ndarray], float]
+_PROGRAM = """
+import pathlib, sys, jax, numpy as np, jaxcal
+metric, n, rng = getattr(jaxcal, sys.argv[1]), int(sys.argv[2]), np.random.default_rng(0)
+z = rng.standard_normal((n, 10), np.float32)
+y = np.where(rng.random(n) < 0.5, z.argmax(1), 0)
+jax.block_until_ready(jaxcal.bootstrap(jax.random.key(0), metric, y, logits=z, draws=20))
+status = pathlib.Path("/proc/self/status")
+print(status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else 0)
+"""
 
 
 def torchmetrics_error(y: np.ndarray, z: np.ndarray) -> Statistic | None:
@@ -66,19 +77,18 @@ def against_scipy(case: str, n: int, draws: int) -> Row:
         "SciPy around": name,
         "Peer ms": 1e3 * seconds,
         "× peer": 1e3 * seconds / row["ms"],
+        "× peer, first call": seconds / first,
     }
 
 
 def memory(case: str, n: int) -> Row:
-    """What the compiled program holds for 1,000 draws. It does not depend on their number."""
-    shapes = jax.ShapeDtypeStruct((n,), np.int32), jax.ShapeDtypeStruct((n, 10), np.float32)
-    program = jax.jit(lambda y, z: jaxcal.bootstrap(KEY, CASES[case][0], y, logits=z))
-    used = program.lower(*shapes).compile().memory_analysis()
-    return {
-        "Metric": case,
-        "Input MB": used.argument_size_in_bytes / 1e6,
-        "Temporaries MB": used.temp_size_in_bytes / 1e6,
-    }
+    """The peak of a fresh process, with Python, JAX and the data. Linux alone reports it.
+
+    It makes 20 draws, which fill a batch. More would add only a number each.
+    """
+    command = [sys.executable, "-c", _PROGRAM, CASES[case][0].__name__, str(n)]
+    kilobytes = int(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
+    return {"Metric": case, "Process peak MB": kilobytes * 1024 / 1e6 or None}
 
 
 def subgroups(n: int, count: int) -> Row:
@@ -108,5 +118,5 @@ def run(quick: bool) -> Tables:
     n, draws, cases = (500, 100, list(CASES)[:1]) if quick else (10_000, 1000, list(CASES))
     yield f"Bootstrap, {draws:,} draws on {n:,}×10", [against_scipy(x, n, draws) for x in cases]
     yield f"Bootstrap's memory on {100 * n:,}×10", [memory(x, 100 * n) for x in cases]
-    shapes = [(n, 10)] if quick else [(10**5, 100), (10**6, 10), (10**6, 100), (10**6, 10_000)]
+    shapes = [(n, 10)] if quick else [(10**5, 100), (10**6, 100), (10**6, 10_000)]
     yield "Subgroups", [subgroups(*shape) for shape in shapes]
