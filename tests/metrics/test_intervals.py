@@ -165,11 +165,27 @@ def test_a_metric_may_transform_its_own_calls():
 
 
 def test_intervals_that_cannot_hold_are_warned_of():
-    with pytest.warns(jaxcal.CalibrationWarning, match="ignores sample_weight"):
-        jaxcal.bootstrap(KEY, lambda y, p, sample_weight: jnp.mean(p), Y, P)
+    with pytest.warns(jaxcal.CalibrationWarning, match="the same value"):
+        jaxcal.bootstrap(KEY, brier, Y, Y.astype(np.float32))
     with pytest.warns(jaxcal.CalibrationWarning) as caught:
         jaxcal.bootstrap(KEY, brier, Y, P, groups=np.arange(400) % 5)
     assert causes(caught) == [Caution.FEW_GROUPS]
+
+
+@pytest.mark.parametrize(
+    ("metric", "words"),
+    [
+        (lambda y, p, **_: jnp.mean(p), "ignores sample_weight"),
+        (lambda y, p, **_: jaxcal.brier_score(y, p), "ignores sample_weight"),
+        (lambda y, p, sample_weight: np.average(p, weights=sample_weight), "JAX can trace"),
+        (lambda y, p, sample_weight: None, "must return numbers"),
+    ],
+)
+def test_a_metric_that_would_mislead_is_refused(metric, words, mode):
+    with pytest.raises(TypeError, match=words):
+        mode(lambda p: jaxcal.bootstrap(KEY, metric, Y, p))(P)
+    with pytest.raises(TypeError, match=words):
+        mode(lambda p: jaxcal.by_group(metric, Y, Y, p))(P)
 
 
 @pytest.mark.parametrize(

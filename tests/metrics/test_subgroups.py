@@ -93,6 +93,12 @@ def test_intervals_are_those_of_each_subgroup_alone():
     np.testing.assert_allclose([x[1] for x in found], interval(Y[BY == 1], P[BY == 1]), rtol=1e-4)
 
 
+def test_a_subgroup_of_few_groups_is_named():
+    by = np.where(np.arange(400) < 30, "small", "large")
+    with pytest.warns(jaxcal.CalibrationWarning, match="FEW_GROUPS.*in subgroup 'small',"):
+        jaxcal.by_group(jaxcal.calibration_test, by, Y, P, groups=np.arange(400) // 4)
+
+
 def test_a_name_may_stand_for_a_whole_sequence():
     y, p, by = Y.reshape(40, 10), P.reshape(40, 10), BY[:40]
     found = jaxcal.by_group(brier, by, y, jaxcal.Binary(p))

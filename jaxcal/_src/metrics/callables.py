@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
@@ -56,17 +57,34 @@ class Metric:
 
     def __call__(self, samples: Samples, **more: Any) -> Heard:
         """Calls the function on `samples.raw`, whose rows must all be harmless."""
-        result, report = calls.overhear(
-            lambda: calls.call_with(
-                functools.partial(self.function, **dict(self.options)),
-                samples.labels,
-                samples.raw,
-                sample_weight=samples.weights,
-                weight_kind=samples.weight_kind,
-                **more,
+
+        @jax.jit
+        def heard(weights: jax.Array) -> Heard:
+            result, report = calls.overhear(
+                lambda: calls.call_with(
+                    functools.partial(self.function, **dict(self.options)),
+                    samples.labels,
+                    samples.raw,
+                    sample_weight=weights,
+                    weight_kind=samples.weight_kind,
+                    **more,
+                )
             )
-        )
-        if not jax.tree.leaves(result):
-            raise TypeError(f"metric must return a number or a pytree of numbers, got {result!r}.")
-        result = jax.tree.map(jnp.asarray, result)
-        return Heard(result, report.at[0].max(jnp.max(calls.status_of(result))))
+            if not jax.tree.leaves(result):
+                raise TypeError(f"metric must return numbers, or a pytree of them, got {result!r}.")
+            result = jax.tree.map(jnp.asarray, result)
+            return Heard(result, report.at[0].max(jnp.max(calls.status_of(result))))
+
+        try:
+            program = heard.trace(samples.weights).jaxpr.jaxpr
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise TypeError(
+                "metric must be a function that JAX can trace, which those of NumPy and "
+                "scikit-learn are not. Write it with jax.numpy."
+            ) from error
+        if not dce_jaxpr(program, True)[1][-1]:
+            raise TypeError(
+                "metric ignores sample_weight, which says how often each row counts. Weigh the "
+                "rows by it, as jnp.average(losses, weights=sample_weight) does."
+            )
+        return heard(samples.weights)

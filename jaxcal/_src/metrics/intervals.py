@@ -121,6 +121,7 @@ def bootstrap(
     Raises:
         InputError: If there are not two rows or groups to resample, or the metric has no value on
             the data. Under `jit` the result is NaN.
+        TypeError: If the metric ignores `sample_weight`.
 
     References:
         Efron and Tibshirani, "An Introduction to the Bootstrap", 1993. Hesterberg, "What Teachers
@@ -216,8 +217,8 @@ def _options(metric: Callable[..., Any], draws: int, confidence: Scalar) -> dict
 
 def _announce(report: Any, inputs: Inputs, failed: Any, draws: int, subject: str = "") -> None:
     advice: calls.Advice = {
-        Caution.FEW_GROUPS: "the interval is too narrow: there are too few rows or groups, every "
-        "draw gave the same value, or the metric ignores sample_weight."
+        Caution.FEW_GROUPS: "the interval is too narrow: there are too few rows or groups, a few "
+        "of them hold most of the weight, or every draw gave the same value."
     }
     if failed:
         words = (

@@ -38,7 +38,7 @@ class Tier(NamedTuple):
 
 class _Found(NamedTuple):
     result: Any
-    statuses: jax.Array
+    reports: jax.Array
     status: jax.Array
 
 
@@ -60,7 +60,8 @@ def by_group(
 
     Args:
         metric: A function like `jaxcal.log_loss` that JAX can trace. It gets a subgroup's rows,
-            filled up with rows of weight zero, so it must weigh them by `sample_weight`.
+            filled up with rows of weight zero, so it must weigh them by `sample_weight`, and
+            divide by the weights' sum and not by the number of rows.
         by: Each row's subgroup: a string, a number or any identifier that sorts.
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
@@ -76,6 +77,7 @@ def by_group(
 
     Raises:
         InputError: If a row that counts has no subgroup. Under `jit` the result is NaN.
+        TypeError: If the metric ignores `sample_weight`.
 
     References:
         Hébert-Johnson et al., "Multicalibration: Calibration for the (Computationally-
@@ -107,8 +109,8 @@ def by_group(
     found, report = calls.execute(
         _by_group, inputs, calls.PerRow(codes), metric=called, tiers=tiers
     )
-    statuses = fetch(found.statuses)
-    advice = {} if statuses is None else _advice(statuses, codes, None if count else by)
+    reports = fetch(found.reports)
+    advice = {} if reports is None else _advice(reports, codes, None if count else by)
     calls.announce(report, inputs, uses_eps=False, advice=advice)
     return found.result
 
@@ -201,10 +203,10 @@ def _by_group(
     flags = calls.flags_in(bits)
     flags[Caution.FAILED_FITS] |= jnp.any(refused)
     flags[Fault.MISSING_GROUP] = jnp.any((weights > 0) & (codes < 0))
-    return calls.Flagged(_Found(heard.result, heard.status, status), flags)
+    return calls.Flagged(_Found(heard.result, heard.report, status), flags)
 
 
-def _advice(statuses: np.ndarray, codes: np.ndarray, by: Data) -> calls.Advice:
+def _advice(reports: np.ndarray, codes: np.ndarray, by: Data) -> calls.Advice:
     """Words that name the subgroups at fault: by their identifiers in `by`, or by number."""
 
     def name(code: int) -> str:
@@ -215,18 +217,25 @@ def _advice(statuses: np.ndarray, codes: np.ndarray, by: Data) -> calls.Advice:
         index = [min(i, size - 1) for i, size in zip(row, values.shape, strict=False)]
         return repr(values[(*index, ...)].item())
 
-    def listed(status: int) -> str:
-        found = np.flatnonzero(statuses == status)
+    def listed(holds: np.ndarray) -> str:
+        found = np.flatnonzero(holds)
         more = f" and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
         return f"subgroup{'s' * (len(found) > 1)} {', '.join(map(name, found[:_NAMED]))}{more}"
 
     advice: calls.Advice = {}
+    statuses, refused = reports[:, 0], reports[:, 0] == Status.INVALID_INPUT
     if fits := [Status(x) for x in np.unique(statuses)[::-1] if 0 < x < Status.INVALID_INPUT]:
-        others = "".join(f", and as {status.name} in {listed(status)}" for status in fits[1:])
-        advice[fits[0]] = f"a fit ended so in {listed(fits[0])}{others}. They may be too small."
-    if np.any(statuses == Status.INVALID_INPUT):
+        first = listed(statuses == fits[0])
+        others = "".join(f", and as {x.name} in {listed(statuses == x)}" for x in fits[1:])
+        advice[fits[0]] = f"a fit ended so in {first}{others}. They may be too small."
+    if np.any(few := calls.flags_in(reports[:, 1])[Caution.FEW_GROUPS] & ~refused):
+        advice[Caution.FEW_GROUPS] = (
+            f"intervals and p-values are not reliable in {listed(few)}, with too few rows or "
+            "groups, or the same value in every draw."
+        )
+    if np.any(refused):
         advice[Caution.FAILED_FITS] = (
-            f"the metric has no value in {listed(Status.INVALID_INPUT)}, as with one outcome or "
-            "too few rows, and is NaN there."
+            f"the metric has no value in {listed(refused)}, as with one outcome or too few "
+            "rows, and is NaN there."
         )
     return advice
