@@ -58,9 +58,11 @@ nav:
       - inputs.md
       - decomposition.md
       - calibrators.md
+      - choosing.md
       - extending.md
       - storage.md
       - metrics.md
+      - uncertainty.md
       - selection.md
       - training.md
       - streaming.md
@@ -70,6 +72,7 @@ nav:
       - migrating.md
       - performance.md
       - reference.md
+      - changelog.md
   - Contributors:
       - contributing.md
       - architecture.md

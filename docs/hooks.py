@@ -1,11 +1,20 @@
-"""Generates the site's API reference from the tables of reference.md and the docstrings."""
+"""Adds two things to the site: the changelog, and the docstrings of the names in reference.md."""
 
 import re
+from pathlib import Path
 
 import griffe
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 _ROW = re.compile(r"^\| `([\w.]+)` \|", re.MULTILINE)
+
+
+def on_files(files: Files, config: MkDocsConfig) -> None:
+    """Makes a page of CHANGELOG.md, which lies outside docs/."""
+    text = Path(config.docs_dir).with_name("CHANGELOG.md").read_text("utf-8")
+    files.append(File.generated(config, "changelog.md", content=text.replace("](docs/", "](")))
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
