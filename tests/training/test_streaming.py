@@ -281,3 +281,14 @@ def test_gradients_reach_the_unembedding_with_any_status():
         found = refinement(scale * unembedding, y)[1]
         np.testing.assert_allclose(found, beta * hidden.T @ residuals / len(y), atol=1e-5)
     assert not refinement(unembedding, z.argmax(-1))[1].any()
+
+
+def test_a_cross_fit_refuses_to_score_other_rows_than_it_saw():
+    state, folds, keep = jaxcal.StreamingCrossFit.empty(2), np.arange(400) % 2, np.arange(400) < 300
+    for fold in (0, 1):
+        state = state.update(fold, Y, logits=Z, sample_weight=keep & (folds == fold))
+    losses = state.held_out_losses(folds, Y, logits=Z, sample_weight=keep)
+    assert state.score(losses, folds, sample_weight=keep).fold_status == Status.OK
+    with pytest.raises(InputError, match="mask that update had"):
+        state.score(losses, folds)
+    assert jax.jit(state.score)(losses, folds).fold_status == Status.INVALID_INPUT

@@ -15,7 +15,7 @@ from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.reading import Inputs, read_inputs, read_weights
-from jaxcal._src.inputs.wrappers import Scores, Weights
+from jaxcal._src.inputs.wrappers import SamplingWeights, Scores, Weights
 from jaxcal._src.metrics.decomposition import Decomposition
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
@@ -24,6 +24,11 @@ from jaxcal._src.resampling.folds import Division, Folds, read_group_codes
 from jaxcal._src.selection.checkpoint_scores import CheckpointScore, scaled_losses
 from jaxcal._src.selection.independence import check_weights
 from jaxcal._src.training.streaming_decomposition import StreamingDecomposition
+
+_OTHER_ROWS = (
+    "These rows do not have the weight that update added to each fold. Give score every row, "
+    "with the folds and the sample_weight or mask that update had."
+)
 
 
 class StreamingCrossFit(Record):
@@ -62,6 +67,9 @@ class StreamingCrossFit(Record):
             folds: The number of folds.
             temperature_range: Where to look for each optimum.
             eps: The floor of a probability before its logarithm.
+
+        Returns:
+            A state to `update`.
         """
         count = arguments.count(folds, "folds", 2)
         one = StreamingDecomposition.empty(temperature_range, eps=eps)
@@ -89,6 +97,9 @@ class StreamingCrossFit(Record):
             y_pred: Probabilities.
             logits: Logits instead, or `Projected`.
             sample_weight: Weights or a boolean mask, as of the fold's rows in a mixed batch.
+
+        Returns:
+            The new state.
         """
         number = self._read_numbers(fold, "fold", ())
         stream = compiled(calls.member, self.streams, number)
@@ -116,6 +127,9 @@ class StreamingCrossFit(Record):
             y_pred: Probabilities.
             logits: Logits instead, or `Projected`.
             sample_weight: Weights or a boolean mask.
+
+        Returns:
+            The losses, in the shape of `folds`.
         """
         options = {"tiled": True, "allow_empty": True}
         inputs = read_inputs(y_true, y_pred, logits, sample_weight, self.streams.eps, **options)
@@ -135,8 +149,15 @@ class StreamingCrossFit(Record):
         Args:
             losses: Those of `held_out_losses` for all rows, joined into a vector.
             folds: Each of those rows' fold number.
-            sample_weight: Their weights or mask.
+            sample_weight: Their weights or mask, as `update` had them.
             groups: Their groups, each of which must be in one fold.
+
+        Returns:
+            A score for `select_from_scores`.
+
+        Raises:
+            InputError: If a fold's weight is not what `update` added to it. Under `jit`, the
+                `fold_status` is then `INVALID_INPUT`.
         """
         values = arguments.as_array(losses, "losses")
         if values.ndim != 1:
@@ -145,13 +166,18 @@ class StreamingCrossFit(Record):
         split = Folds(self._read_numbers(folds, "folds", values.shape), self.folds)
         weights = read_weights(sample_weight, values.shape)
         codes = read_group_codes(groups, len(values), weights)
-        _, status = compiled(_fit_without_each, self.streams)
-        rest = compiled(_gather, values, status, Division(split, weights, codes))
-        if not arguments.is_traced(rest):
+        parts, (_, status) = self.compute(), compiled(_fit_without_each, self.streams)
+        any_scale = isinstance(sample_weight, SamplingWeights)
+        division = Division(split, weights, codes)
+        values, status, division, sound = compiled(
+            _gather, self.streams, values, status, division, any_scale=any_scale
+        )
+        if not arguments.is_traced(status):
             check_weights(weights, len(values))
-            if calls.fetch(rest[1]) == Status.INVALID_INPUT:
-                raise split.error()
-        return CheckpointScore(self.compute(), *rest, self.streams.eps)
+            if calls.fetch(status) == Status.INVALID_INPUT:
+                other_rows = InputError(_OTHER_ROWS, argument="sample_weight", fault=Fault.FOLDS)
+                raise other_rows if calls.fetch(sound) else split.error()
+        return CheckpointScore(parts, values, status, division, self.streams.eps)
 
     def _read_numbers(self, folds: Data, name: str, shape: tuple[int, ...]) -> Any:
         numbers = arguments.as_array(folds, name)
@@ -190,11 +216,24 @@ def _held_out_losses(inputs: Inputs, betas: jax.Array, folds: jax.Array) -> Any:
 
 
 def _gather(
-    losses: jax.Array, status: jax.Array, division: Division
-) -> tuple[jax.Array, jax.Array, Division]:
+    streams: StreamingDecomposition,
+    losses: jax.Array,
+    status: jax.Array,
+    division: Division,
+    *,
+    any_scale: bool,
+) -> tuple[jax.Array, jax.Array, Division, jax.Array]:
+    """The fields of a score, and whether its folds are sound."""
     losses, given = losses.astype(arguments.float_type(losses)), division.weights
     weights = jnp.broadcast_to(
         jnp.asarray(1 if given is None else given, losses.dtype), len(losses)
     )
     division = dataclasses.replace(division, weights=weights)
-    return losses, jnp.where(division.is_sound, status, Status.INVALID_INPUT), division
+    # A masked row's loss is 0, so a mask that is left out here would flatter the checkpoint.
+    now = jnp.sum(jnp.where(division.folds.held_out(), weights[None], 0), axis=1)
+    before = streams.sums[:, 0].astype(now.dtype)
+    if any_scale:
+        now, before = now / jnp.sum(now), before / jnp.sum(before)
+    sound = division.is_sound
+    usable = sound & jnp.allclose(now, before, rtol=1e-3, atol=0)
+    return losses, jnp.where(usable, status, Status.INVALID_INPUT), division, sound
