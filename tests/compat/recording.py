@@ -1,6 +1,7 @@
 """Records a release for test_releases.py.
 
-Write its program.py, install the release, and run `python -m tests.compat.recording FOLDER`.
+Write its program.py, and run `python -m tests.compat.recording FOLDER` on the oldest stack, whose
+pickles the later ones can read.
 """
 
 import contextlib
@@ -11,10 +12,13 @@ import json
 import pickle
 import sys
 import tempfile
+import types
 from pathlib import Path
 
 import jax
 import numpy as np
+
+import jaxcal
 
 MODULES = ["jaxcal", "jaxcal.sklearn", "jaxcal.plot", "jaxcal.cli", "jaxcal.nnx"]
 
@@ -47,8 +51,8 @@ def find(module, name):
 
 
 def parameters(function):
-    """Each parameter as "name KIND default", or None if `function` is only an attribute."""
-    if not callable(function):
+    """Each parameter as "name KIND default", or None for an attribute or a type alias."""
+    if not callable(function) or isinstance(function, types.GenericAlias):
         return None
     return [
         f"{each.name} {each.kind.name} {getattr(each.default, '__name__', None) or each.default!r}"
@@ -76,6 +80,8 @@ def record(folder):
             entries = (f"{json.dumps(key)}: {json.dumps(value[key])}" for key in value)
             print("{", ",\n".join(entries), "}", sep="\n", file=file)
 
+    if folder.name != "v" + jaxcal.__version__.replace(".", "_"):
+        sys.exit(f"This is jaxcal {jaxcal.__version__}, which does not belong in {folder.name}.")
     program, values = program_of(folder.name), {}
     for name, part in program.PARTS.items():
         with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):

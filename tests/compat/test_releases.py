@@ -15,7 +15,8 @@ import jaxcal
 from tests.compat.recording import find, leaves, parameters, plain, program_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/program.py"))
-MARKS = dict.fromkeys(["demo", "fit", "plots", "report", "transformed"], pytest.mark.slow)
+SLOW = "additions demo fit objects plots report resampled transformed types"
+MARKS = dict.fromkeys(SLOW.split(), pytest.mark.slow)
 MARKS["flax_metrics"] = pytest.mark.flax
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
@@ -93,6 +94,7 @@ def restore(template, file):
 
 
 @each_entry("values.json")
+@pytest.mark.usefixtures("own_methods")
 def test_the_program_gives_its_values(release, name, recorded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert_kept(program_of(release.name).PARTS[name](), recorded)
