@@ -1,8 +1,6 @@
 """The cost of a streaming update, and of a decomposition each epoch of the demo."""
 
 import jax
-import jax.numpy as jnp
-import optax
 
 import jaxcal
 from benchmarks import harness
@@ -28,40 +26,6 @@ def update_cost(y: jax.Array, z: jax.Array, span: tuple[float, float]) -> Row:
     }
 
 
-def projected_cost(tokens: int, width: int, classes: int, tile: int) -> Row:
-    """One update from hidden states, beside a cross-entropy computed a tile of rows at a time."""
-    keys = jax.random.split(jax.random.key(0), 3)
-    hidden = jax.random.normal(keys[0], (tokens, width))
-    unembedding = jax.random.uniform(keys[1], (width, classes), minval=-5, maxval=5) / width**0.5
-    y = jax.random.randint(keys[2], (tokens,), 0, classes)
-
-    @jax.jit
-    def update(y: jax.Array, *head: jax.Array) -> jaxcal.StreamingDecomposition:
-        return jaxcal.StreamingDecomposition.empty().update(y, logits=jaxcal.Projected(*head))
-
-    @jax.jit
-    def tiled(y: jax.Array, hidden: jax.Array, unembedding: jax.Array) -> jax.Array:
-        def losses(part: tuple[jax.Array, jax.Array]) -> jax.Array:
-            return optax.softmax_cross_entropy_with_integer_labels(part[1] @ unembedding, part[0])
-
-        return jnp.mean(jax.lax.map(losses, (y.reshape(-1, tile), hidden.reshape(-1, tile, width))))
-
-    data = jax.block_until_ready((y, hidden, unembedding))
-    contenders = {"update": lambda: update(*data), "ce": lambda: tiled(*data)}
-    (first, state), (first_ce, loss) = map(harness.once, contenders.values())
-    parts = jax.jit(jaxcal.StreamingDecomposition.compute)(state)
-    harness.agree("cross-entropy", parts["total_loss"], loss, 1e-4)
-    ms = harness.race(contenders)
-    return {
-        "Tokens × width × classes": f"{tokens:,} × {width:,} × {classes:,}",
-        "ms": ms["update"],
-        "First call s": first,
-        "Tiled CE ms": ms["ce"],
-        "Its first call s": first_ce,
-        "Ratio": ms["update"] / ms["ce"],
-    }
-
-
 def run(quick: bool) -> Tables:
     shape = (8, 100) if quick else (512, 32_000)
     cases = [
@@ -72,8 +36,6 @@ def run(quick: bool) -> Tables:
         for d, span in cases[: 1 if quick else None]
     ]
     yield "Streaming update", rows
-    head = (16, 8, 100, 8) if quick else (512, 2048, 32_000, 128)
-    yield "Streaming update from hidden states", [projected_cost(*head)]
 
     if harness.peer("sklearn"):
         from jaxcal.cli.demo import train

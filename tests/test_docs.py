@@ -48,10 +48,16 @@ def public(module):
 
 
 def agrees(printed, shown):
-    """Whether the words are the same, and each decimal is within 2 in its last place."""
+    """Whether the words are the same, and each decimal is within 2 in its last or fourth place.
+
+    Later places of float32 results differ between processors. "..." first stands for any start.
+    """
+    if shown.startswith("...\n"):
+        shown = shown.removeprefix("...\n")
+        printed = "".join(printed.splitlines(keepends=True)[-shown.count("\n") :])
 
     def near(found, expected):
-        places = len(expected[1] or ".") - 1
+        places = min(len(expected[1] or ".") - 1, 4)
         return abs(float(found[0]) - float(expected[0])) <= (2.01 * 10**-places if places else 0)
 
     return NUMBER.sub("#", printed).split() == NUMBER.sub("#", shown).split() and all(

@@ -51,6 +51,14 @@ def test_row_losses_of_a_users_loss():
     np.testing.assert_array_equal(found, [[0.25, 0.5], [0, 1]])
 
 
+def test_row_losses_refuses_a_metric_that_is_no_mean():
+    y, p = np.array([0, 1, 1, 0]), np.array([0.5, 0.5, 0.25, 0.25])
+    with pytest.raises(jaxcal.InputError, match="weighted mean of a loss for each row"):
+        jaxcal.row_losses(y, p, loss=jaxcal.calibration_error)
+    traced = jax.jit(lambda p: jaxcal.row_losses(y, p, loss=jaxcal.calibration_error))
+    assert np.isnan(traced(p)).all()
+
+
 @pytest.mark.parametrize("name", ["log_loss", "brier_score", "calibration_error"])
 def test_derivatives_match_finite_differences(name):
     y, z = oracles.multiclass(n=30)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.status import Caution
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS, Predictions, widen
@@ -93,7 +94,7 @@ def row_losses(
         logits: Logits instead, in the same forms, or `Projected`.
         sample_weight: Weights or a boolean mask. They only say which rows count.
         loss: `log_loss`, `brier_score`, or your own mean over rows, called as they are. Yours is
-            run on each row alone, under `vmap`.
+            run on each row alone, under `vmap`. A metric that is no such mean is refused.
 
     Returns:
         One loss a sample, in the samples' shape: unweighted, and 0 where the weight is.
@@ -129,9 +130,19 @@ def row_losses_of(samples: Samples, loss: Loss) -> jax.Array:
     return jnp.where(samples.live, jax.vmap(one)(*each).reshape(rows), 0)
 
 
+def is_mean_of_rows(samples: Samples, loss: Loss) -> jax.Array:
+    """Row by row, a calibration error would be |y - p|, which rewards overconfidence."""
+    data = samples.labels, samples.predictions
+    whole = calls.call_with(loss, *data, sample_weight=samples.weights)
+    by_rows = samples.mean(row_losses_of(samples, loss))
+    return jnp.isclose(by_rows, whole, rtol=1e-3, atol=1e-6, equal_nan=True)
+
+
 def _row_losses(samples: Samples, *, loss: Loss) -> calls.Flagged:
-    cautions = {Caution.FLOOR: floor_matters(samples)} if loss is log_loss else {}
-    return calls.Flagged(calls.PerRow(row_losses_of(samples, loss)), cautions)
+    flags: calls.Flags = {Caution.FLOOR: floor_matters(samples)} if loss is log_loss else {}
+    if loss not in ROW_LOSSES:
+        flags[Fault.NOT_A_MEAN] = ~is_mean_of_rows(samples, loss)
+    return calls.Flagged(calls.PerRow(row_losses_of(samples, loss)), flags)
 
 
 @calls.uses_eps

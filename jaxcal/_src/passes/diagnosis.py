@@ -57,6 +57,10 @@ REFUSALS = {
     Fault.NO_WEIGHT: ("y_true", "must have two rows or more that count."),
     Fault.OPTION: ("confidence", "must be between 0 and 1."),
     Fault.NOT_FINITE: ("metric", "has no finite result on these rows. Call it alone to see why."),
+    Fault.NOT_A_MEAN: (
+        "loss",
+        "must be the weighted mean of a loss for each row, as brier_score is.",
+    ),
 }
 """The faults of whole inputs that a kernel can find, each with its argument and its words."""
 

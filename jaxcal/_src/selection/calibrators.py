@@ -16,14 +16,15 @@ from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.calibrators.base import Calibrator, as_logits, calibrated, remember
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import padding
-from jaxcal._src.inputs.arguments import Data, Scalar, bad_option, is_traced
+from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
 from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.cross_fitting import Fit, fit_on
-from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, log_loss, row_losses_of
+from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, is_mean_of_rows, log_loss, row_losses_of
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
 from jaxcal._src.resampling.draws import check_draws
@@ -177,8 +178,7 @@ def select_calibrator(
     if loss not in ROW_LOSSES:
         usable &= compiled(_is_mean_of_rows, padded, loss=loss)
         if not is_traced(usable) and not calls.fetch(usable):
-            complaint = "must be the weighted mean of a loss for each row, as brier_score is."
-            raise bad_option("loss", complaint)
+            raise refusal(Fault.NOT_A_MEAN)
 
     # A program for each candidate is quicker to compile than one for all, and serves any list.
     trials = [compiled(_try, padded, division, usable, fit=e.fit, loss=loss) for e in entrants]
@@ -222,12 +222,7 @@ def _divide(inputs: Inputs, folds: Folds, key: jax.Array) -> tuple[Division, jax
 
 
 def _is_mean_of_rows(inputs: Inputs, *, loss: Loss) -> jax.Array:
-    """Row by row, a calibration error would be |y - p|, which rewards overconfidence."""
-    samples = prepare(inputs)
-    data = samples.labels, samples.predictions
-    whole = calls.call_with(loss, *data, sample_weight=samples.weights)
-    by_rows = samples.mean(row_losses_of(samples, loss))
-    return jnp.isclose(by_rows, whole, rtol=1e-3, atol=1e-6, equal_nan=True)
+    return is_mean_of_rows(prepare(inputs), loss)
 
 
 def _try(inputs: Inputs, division: Division, usable: jax.Array, *, fit: Fit, loss: Loss) -> _Trial:
