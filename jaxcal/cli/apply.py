@@ -7,6 +7,7 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -57,7 +58,7 @@ class _Head:
         self.model = Model(labels.aligned(model.array, self.classes), model.flags)
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        predictions = {self.model.flags.keyword: values}
+        predictions: dict[str, Any] = {self.model.flags.keyword: values}
         if self.picks_top_label:
             # The confidence does not depend on the label, so each row is given a possible one.
             predictions = {"y_pred": jaxcal.top_label(self.top(values), **predictions)[1]}

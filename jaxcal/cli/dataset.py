@@ -101,7 +101,7 @@ class Dataset:
         done, read = 0, model.array.reader(len(self._samples))
         soft = self._truth.reader(len(self._samples)) if self._is_soft else None
         for start, stop in spans:
-            if count := np.count_nonzero(keep := self.keep[start:stop]):
+            if count := int(np.count_nonzero(keep := self.keep[start:stop])):
                 kept, part = slice(None) if keep.all() else keep, slice(done, done + count)
                 truth = self.strata()[part] if soft is None else soft(start, stop)[kept]
                 index = np.arange(done, done + count, dtype=np.min_scalar_type(self.rows))

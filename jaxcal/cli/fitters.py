@@ -28,7 +28,8 @@ class Whole:
 
     def __init__(self, data: Dataset, model: Model, compared: bool, intercept: bool) -> None:
         self._data, self._model, self._compared, self._intercept = data, model, compared, intercept
-        self.rows, self._score = data.whole(model), None
+        self.rows = data.whole(model)
+        self._score: jaxcal.CheckpointScore | None = None
 
     def chunks(self) -> Iterator[Rows]:
         size = min(self._model.chunk_rows, len(self.rows))

@@ -165,7 +165,7 @@ def _scores(chunk: Rows, parts: Decomposition, is_predicted: bool) -> list[np.nd
     """Each row's scores, in the order of `means.SCORES`."""
     total = jaxcal.row_losses(**chunk.arguments)
     if parts["status"] in (Status.SEPARABLE, Status.NO_SIGNAL):  # No finite temperature is best.
-        refined = np.full(len(chunk), parts["refinement_loss"])
+        refined: np.ndarray | jax.Array = np.full(len(chunk), parts["refinement_loss"])
     else:
         refined = jaxcal.row_losses(
             **fitters.calibrated(chunk, fitters.calibrator_of(parts)).arguments
@@ -201,7 +201,7 @@ def _subgroup_summaries(data: Dataset, rows: Rows) -> list[Summary | None]:
         stacked = jax.device_get(
             jaxcal.by_group(jaxcal.calibration_summary, codes, **grouped(data, rows), count=count)
         )
-    for i in np.flatnonzero(stacked["status"] != Status.INVALID_INPUT):
+    for i in np.flatnonzero(stacked["status"] != Status.INVALID_INPUT).tolist():
         found[i] = jax.tree.map(operator.itemgetter(i), stacked)
     return found
 

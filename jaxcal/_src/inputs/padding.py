@@ -58,7 +58,7 @@ def pad_rows(array: Any, axes: int, size: int, dtype: Any = None) -> np.ndarray:
     return padded
 
 
-def pad(inputs: Inputs, args: T) -> tuple[Inputs, T]:
+def pad(inputs: Inputs, args: Any) -> tuple[Inputs, Any]:
     """Adds rows of weight zero to host inputs, and to the `PerRow` among a kernel's `args`.
 
     Those come back unwrapped. Other inputs come back as they are.

@@ -1,7 +1,7 @@
 """Reads the predictions of several models or checkpoints, stacked along a first axis."""
 
 import dataclasses
-from typing import TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.scores import one_of, read_predictions
 from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores, Weights
-
-T = TypeVar("T")
 
 _MOST_ELEMENTS = 2**22  # Of a padded stack. Every member pays for the rows that padding adds.
 
@@ -56,11 +54,12 @@ def read_stack(
         return (scores, None) if logits is None else (None, scores)
 
     # The shapes are checked on a stand-in for one member, which has no memory behind it.
-    stand_in: Scores = np.broadcast_to(np.float32(0), values.shape[1:])
+    zeros = np.broadcast_to(np.float32(0), values.shape[1:])
+    stand_in: Scores = zeros
     if isinstance(given, Multiclass):
-        stand_in = Multiclass(stand_in, axis - (axis > 0))
+        stand_in = Multiclass(zeros, axis - (axis > 0))
     elif isinstance(given, Binary):
-        stand_in = Binary(stand_in)
+        stand_in = Binary(zeros)
     try:
         one = read_inputs(y_true, *as_given(stand_in), sample_weight, eps, groups=groups)
     except InputError as error:
@@ -84,7 +83,7 @@ def _pick(predictions: Predictions, index: int | jax.Array) -> Predictions:
     return predictions.map_rows(lambda x: x[index])
 
 
-def pad_stack(stack: Inputs, args: T) -> tuple[Inputs, T]:
+def pad_stack(stack: Inputs, args: Any) -> tuple[Inputs, Any]:
     """`padding.pad` for every member, if the stack is small enough for that to cost nothing."""
     predictions = stack.predictions
     if isinstance(predictions.values, np.ndarray):

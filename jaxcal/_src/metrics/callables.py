@@ -43,8 +43,8 @@ class Metric:
                 f"metric must be a function, such as jaxcal.log_loss, got {type(metric).__name__}."
             )
         function, options = metric, {}
-        if isinstance(function, functools.partial) and not function.args:
-            function, options = function.func, function.keywords
+        if isinstance(metric, functools.partial) and not metric.args:
+            function, options = metric.func, metric.keywords
         if "sample_weight" in options:
             raise TypeError("Pass sample_weight beside the predictions, not inside the metric.")
         if isinstance(function, jax.stages.Wrapped):

@@ -233,8 +233,9 @@ def _bootstrap(
     inputs: Inputs, key: jax.Array, confidence: jax.Array, *, metric: Metric, draws: int
 ) -> tuple[BootstrapInterval, jax.Array]:
     found, report = _resample(inputs, key, confidence, metric, draws)
-    fields = _by_field(lambda x: _spread(x, found.size, confidence), found.values)
-    return BootstrapInterval(calls.member(found.values, 0), *fields, *found[2:]), report
+    error, low, high = _by_field(lambda x: _spread(x, found.size, confidence), found.values)
+    value = calls.member(found.values, 0)
+    return BootstrapInterval(value, error, low, high, found.status, found.failed), report
 
 
 def _compare(
@@ -258,8 +259,8 @@ def _compare(
         return gaps[0], *_spread(gaps, size, confidence), _p_value(gaps, size)
 
     status = jnp.maximum(found.status, found.status[reference])
-    fields = _by_field(contrast, values)
-    result = Comparison(calls.member(values, 0), *fields, status, found.failed)
+    gap, error, low, high, p = _by_field(contrast, values)
+    result = Comparison(calls.member(values, 0), gap, error, low, high, p, status, found.failed)
     return calls.void_unless((-models <= reference) & (reference < models), result), reports
 
 
@@ -317,10 +318,11 @@ def _by_field(function: Callable[[jax.Array], tuple[jax.Array, ...]], values: An
 
     def rebuild(joined: jax.Array) -> Any:
         pieces = iter(jnp.split(joined, ends, axis=-1))
-        return structure.unflatten(
+        leaves = [
             x[0] if calls.is_status(path) else next(pieces).reshape(x.shape[1:]).astype(x.dtype)
             for path, x in entries
-        )
+        ]
+        return jax.tree.unflatten(structure, leaves)
 
     return [rebuild(x) for x in function(jnp.concatenate(flat, axis=-1))]
 

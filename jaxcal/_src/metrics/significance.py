@@ -21,7 +21,7 @@ from jaxcal._src.resampling.draws import random_signs, units_of
 
 _TERMS = 60  # Enough from x = 0.2, below which both p-values are 1.
 _FLIPS = 2048
-_Arrays = tuple[jax.Array, ...]
+_Arrays = tuple[jax.Array, jax.Array, jax.Array]
 
 
 class CalibrationTest(NamedTuple):

@@ -91,7 +91,7 @@ def conclude(result: Any, samples: Samples) -> tuple[Any, jax.Array]:
     return result, jnp.stack([status, bits * samples.valid if faults else bits]).astype(jnp.int32)
 
 
-def flags_in(bits: jax.Array) -> Flags:
+def flags_in(bits: jax.Array | np.ndarray) -> Flags:
     """The flags of a report's second entry."""
     return {flag: bits & bit != 0 for flag, bit in _BITS.items()}
 

@@ -50,12 +50,12 @@ class Units(NamedTuple):
 def units_of(live: jax.Array, groups: jax.Array | None = None) -> Units:
     """The units of n rows, from a mask of those that count and group codes in [0, n)."""
     n = live.shape[0]
-    if groups is None:
-        opens, first = live, slice(None)
-    else:
+    first: slice | jax.Array = slice(None)
+    opens = live
+    if groups is not None:
         row = lax.iota(jnp.int32, n)
         first = jnp.full_like(row, n).at[groups].min(jnp.where(live, row, n))[groups]
-        opens = first == row
+        opens = jnp.equal(first, row)
     so_far = jnp.cumsum(opens, dtype=jnp.uint32)
     return Units(live, jnp.where(live, so_far[first] - 1, 0), so_far[-1])
 

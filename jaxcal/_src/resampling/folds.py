@@ -68,11 +68,11 @@ class Division(Record):
 
     def matches(self, other: "Division") -> jax.Array:
         """Whether the rows that count have the same folds, groups and shares of the weight."""
-        shares = (x.weights / jnp.sum(x.weights) for x in (self, other))
+        ours, theirs = (x.weights / jnp.sum(x.weights) for x in (self, other))
         same = self.folds.numbers == other.folds.numbers
         if self.groups is not None:
             same &= self.groups == other.groups
-        return jnp.allclose(*shares, rtol=1e-4, atol=0) & jnp.all(same | (self.weights == 0))
+        return jnp.allclose(ours, theirs, rtol=1e-4, atol=0) & jnp.all(same | (self.weights == 0))
 
     def folds_like(self, rows: jax.Array) -> Folds:
         """The folds in the shape of `rows`."""
@@ -173,10 +173,12 @@ def dealt(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bo
     numbers = folds.numbers
     if numbers is None:
         classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
-        flat = jax.tree.map(
+        live, strata, groups = jax.tree.map(
             jnp.ravel, (samples.live, classes if stratify else None, samples.groups)
         )
-        numbers = _deal(jax.random.key(0) if key is None else key, *flat, folds.count)
+        numbers = _deal(
+            jax.random.key(0) if key is None else key, live, strata, groups, folds.count
+        )
     return Folds(numbers.reshape(samples.weights.shape), folds.count)
 
 

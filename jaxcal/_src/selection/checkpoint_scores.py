@@ -252,9 +252,10 @@ def choose(
     )
     # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
     rival = jnp.where(jnp.any(statuses == Status.SEPARABLE), Status.SEPARABLE, Status.OK)
+    stacked = dataclasses.replace(scores, division=None)  # type: ignore[arg-type]
     selection = CheckpointSelection(
         best,
-        calls.member(dataclasses.replace(scores, division=None), best).calibrator,
+        calls.member(stacked, best).calibrator,
         bootstrap.corrected_loss,
         bootstrap.interval,
         parts["refinement_loss"][best],
@@ -325,8 +326,9 @@ def _read_scores(scores: list[CheckpointScore]) -> list[CheckpointScore]:
     known = {score.columns for score in scores} - {None}
     columns = known.pop() if len(known) == 1 else None
     scores = [dataclasses.replace(score, columns=columns) for score in scores]
-    for index, score in enumerate(scores):
-        if jax.tree.structure(score) != jax.tree.structure(scores[0]):
+    structures: list[object] = [jax.tree.structure(score) for score in scores]
+    for index, structure in enumerate(structures):
+        if structure != structures[0]:
             raise _unlike(index, "options than the first")
     return scores
 

@@ -168,9 +168,8 @@ class StreamingCrossFit(Record):
         codes = read_group_codes(groups, len(values), weights)
         parts, (_, status) = self.compute(), compiled(_fit_without_each, self.streams)
         any_scale = isinstance(sample_weight, SamplingWeights)
-        division = Division(split, weights, codes)
         values, status, division, sound = compiled(
-            _gather, self.streams, values, status, division, any_scale=any_scale
+            _gather, self.streams, values, status, split, weights, codes, any_scale=any_scale
         )
         if not arguments.is_traced(status):
             check_weights(weights, len(values))
@@ -219,16 +218,18 @@ def _gather(
     streams: StreamingDecomposition,
     losses: jax.Array,
     status: jax.Array,
-    division: Division,
+    folds: Folds,
+    given: jax.Array | None,
+    groups: jax.Array | None,
     *,
     any_scale: bool,
 ) -> tuple[jax.Array, jax.Array, Division, jax.Array]:
     """The fields of a score, and whether its folds are sound."""
-    losses, given = losses.astype(arguments.float_type(losses)), division.weights
+    losses = losses.astype(arguments.float_type(losses))
     weights = jnp.broadcast_to(
         jnp.asarray(1 if given is None else given, losses.dtype), len(losses)
     )
-    division = dataclasses.replace(division, weights=weights)
+    division = Division(folds, weights, groups)
     # A masked row's loss is 0, so a mask that is left out here would flatter the checkpoint.
     now = jnp.sum(jnp.where(division.folds.held_out(), weights[None], 0), axis=1)
     before = streams.sums[:, 0].astype(now.dtype)
