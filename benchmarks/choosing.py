@@ -165,10 +165,11 @@ def padded(x: np.ndarray) -> np.ndarray:
 
 
 def trial(case: Problem, size: int | None, split: int, others: dict[str, Any]) -> dict[str, float]:
-    """Each method's held-out log loss on one random split."""
-    order = np.random.default_rng(split).permutation(len(case.y))
-    test, pool = np.split(order, [len(order) // 3])
-    y, z, new = case.y[pool[:size]], case.logits[pool[:size]], case.logits[test]
+    """Each method's held-out log loss on one random split. The peers need every class in it."""
+    rng, y = np.random.default_rng(split), case.y[:0]
+    while len(np.unique(y)) < case.logits.shape[1]:
+        test, pool = np.split(rng.permutation(len(case.y)), [len(case.y) // 3])
+        y, z, new = case.y[pool[:size]], case.logits[pool[:size]], case.logits[test]
 
     def loss(q: Any) -> float:
         chance = np.asarray(q, np.float64)[np.arange(len(test)), case.y[test]]
