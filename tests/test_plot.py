@@ -265,7 +265,7 @@ class TestDecompositionCurve:
         ax = plot.decomposition_curve(PARTS, steps=names, xlabel=AWKWARD)
         render(ax)
         assert [label.get_text() for label in ax.get_xticklabels()] == names
-        assert legend(ax)[-2] == f"Least total: 0.6 at {AWKWARD}"
+        assert legend(ax)[-2].replace("\n", " ") == f"Least total: 0.6 at {AWKWARD}"
 
     def test_many_names_are_thinned(self):
         parts = dict.fromkeys(PARTS, np.ones(120))

@@ -61,13 +61,17 @@ def _judge(data: Dataset, model: Model, entry: Json, top_label: bool) -> tuple[l
         if spread:
             findings.append("overconfident" if spread < 0 else "underconfident")
             clauses.append(f"{findings[0]}: its slope is {_quoted(slope)}, not 1")
-        if level or entry["is_shifted"]:
+        # A wrong slope alone moves the mean, so then only the intercept shows a shift.
+        if _sign(summary["intercept"], 0, 2) if spread else level:
             findings.append("shifted")
             clauses.append(
-                f"shifted: the event occurs {_quoted(ratio)} times as often as it says"
-                if level
-                else "shifted: an intercept would remove part of its refinement loss"
+                f"shifted: its intercept is {_quoted(summary['intercept'])}, not 0"
+                if spread
+                else f"shifted: the event occurs {_quoted(ratio)} times as often as it says"
             )
+        elif entry["is_shifted"]:
+            findings.append("shifted")
+            clauses.append("shifted: an intercept would remove part of its refinement loss")
     if findings:
         return findings, "is " + "; and it is ".join(clauses)
     if (p_value := _p_value(data, model)) < _LEVEL / 2:
@@ -80,20 +84,18 @@ def _judge(data: Dataset, model: Model, entry: Json, top_label: bool) -> tuple[l
 
 
 def _departures(summary: Json, tests: int) -> tuple[int, int]:
-    """The signs of slope - 1 and of calibration in the large: 0 within chance, over `tests`."""
-    reach = statistics.NormalDist().inv_cdf(1 - _LEVEL / 2 / tests)
+    """The `_sign` of the slope, and that of calibration in the large."""
+    return _sign(summary["slope"], 1, tests), _sign(summary["in_the_large"], 0, tests)
 
-    def sign(estimate: Json, ideal: float) -> int:
-        if estimate["value"] is None or estimate["standard_error"] is None:
-            return 0
-        gap = estimate["value"] - ideal
-        # With few groups the interval is wider than the normal one.
-        inside = (estimate["low"] or 0) <= ideal <= (estimate["high"] or 0)
-        return (
-            0 if inside or abs(gap) <= reach * estimate["standard_error"] else 1 if gap > 0 else -1
-        )
 
-    return sign(summary["slope"], 1), sign(summary["in_the_large"], 0)
+def _sign(estimate: Json, ideal: float, tests: int) -> int:
+    """The side of `ideal` that an estimate is on: 0 within chance, over so many `tests`."""
+    if estimate["value"] is None or estimate["standard_error"] is None:
+        return 0
+    gap, reach = estimate["value"] - ideal, statistics.NormalDist().inv_cdf(1 - _LEVEL / 2 / tests)
+    # With few groups the interval is wider than the normal one.
+    inside = (estimate["low"] or 0) <= ideal <= (estimate["high"] or 0)
+    return 0 if inside or abs(gap) <= reach * estimate["standard_error"] else 1 if gap > 0 else -1
 
 
 def _miscalibrated(subgroups: list[Json]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import io
 import os
 import signal
 import sys
@@ -42,9 +43,10 @@ def _run(argv: Sequence[str] | None) -> int:
         from jaxcal.cli import arguments, compiling
 
     try:
-        options = arguments.parse(argv)
+        with contextlib.redirect_stdout(io.StringIO()) as shown:  # argparse hides a failed write.
+            options = arguments.parse(argv)
     except SystemExit as stop:
-        console.show("", end="")
+        console.show(shown.getvalue(), end="")
         return int(stop.code or 0)
     if argv is None:
         compiling.take_over()

@@ -112,9 +112,9 @@ def cross_fit_stream(d):
 def cross_validate(d):
     def fit(penalty, X, y, weights):
         weights = weights.astype(X.dtype)
-        return (weights * X * y).sum() / ((weights * X * X).sum() + penalty)
+        return (weights * X * y).sum() / ((weights * X * X).sum() + penalty.astype(X.dtype))
 
-    penalties = jnp.array([1, 100], d.z.dtype)
+    penalties = jnp.array([1, 100])
     loss = lambda slope, X, y: (slope * X - y) ** 2  # noqa: E731
     options = {"sample_weight": d.w, "groups": d.groups, "draws": 100}
     return jaxcal.cross_validate(key(), fit, loss, penalties, d.z[:, 0], d.z[:, 1], **options)

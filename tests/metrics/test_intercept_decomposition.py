@@ -48,14 +48,14 @@ def test_real_predictions(real):
 
 
 def test_the_warning_leaves_nothing_in_a_jitted_program(monkeypatch):
-    def exponentials():
+    def operations():
         jax.clear_caches()
         program = jax.jit(lambda y, z: jaxcal.loss_decomposition(y, logits=z))
-        return program.lower(*oracles.binary()).as_text().count("exponential")
+        return program.lower(*oracles.binary()).as_text().count("stablehlo.")
 
-    with_warning = exponentials()
+    with_warning = operations()
     monkeypatch.setattr("jaxcal._src.metrics.decomposition.shift_matters", lambda *_: False)
-    assert exponentials() == with_warning > 0
+    assert operations() == with_warning > 0
     jax.clear_caches()
 
 

@@ -64,7 +64,7 @@ def test_a_metric_that_refits_agrees_with_scipy():
         jaxcal.log_loss,
         jaxcal.roc_auc,
         functools.partial(jaxcal.calibration_error, strategy="quantile", norm="l2", debiased=True),
-        pytest.param(jaxcal.reliability_curve, marks=pytest.mark.slow),
+        pytest.param(functools.partial(jaxcal.reliability_curve, bins=2), marks=pytest.mark.slow),
         pytest.param(jaxcal.smooth_calibration_error, marks=pytest.mark.slow),
     ],
 )

@@ -111,7 +111,7 @@ def test_a_choice_read_under_jit_can_be_stored(tmp_path):
     chosen = jax.jit(lambda found: found.calibrator)(found := select())
     jaxcal.save_calibration(tmp_path / "config.json", {"risk": chosen})
     loaded = jaxcal.load_calibration(tmp_path / "config.json")["risk"]
-    assert (loaded.a, loaded.b) == pytest.approx((found.calibrator.a, found.calibrator.b))
+    assert (loaded.a, loaded.b) == (found.calibrator.a, found.calibrator.b)
 
 
 def test_a_model_without_mistakes_is_left_alone():
@@ -178,8 +178,9 @@ def test_under_jit_and_vmap_it_equals_padded_plain_calls():
 @pytest.mark.slow
 def test_copies_of_rows_in_groups_add_no_certainty():
     y, s, names = Y[:100], S[:100], np.array([f"p{i:03}" for i in range(100)])
-    once = select(y, s, ["none", "temperature"], groups=names)
-    copied = select(*(x.repeat(10) for x in (y, s)), once.names, groups=names.repeat(10))
+    loss = {"loss": jaxcal.brier_score}  # With log loss, the rule of choice also counts the rows.
+    once = select(y, s, ["none", "temperature"], groups=names, **loss)
+    copied = select(*(x.repeat(10) for x in (y, s)), once.names, groups=names.repeat(10), **loss)
     for field in ("cv_losses", "standard_errors", "interval"):
         np.testing.assert_allclose(getattr(copied, field), getattr(once, field), atol=1e-5)
     with pytest.warns(jaxcal.CalibrationWarning, match="With 6 groups"):

@@ -114,6 +114,7 @@ class TestCalibrators:
             scaling.fit(*data)
         assert not scaling.is_fitted
 
+    @pytest.mark.filterwarnings("ignore:SHIFT")  # These logits are shifted.
     @pytest.mark.parametrize("kind", [TemperatureScaling, PlattScaling])
     def test_out_of_iterations(self, kind):
         with pytest.warns(jaxcal.CalibrationWarning, match="MAX_ITER"):

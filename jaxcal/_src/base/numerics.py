@@ -16,6 +16,18 @@ def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
 
 
+@jax.custom_jvp
+def below(z: jax.Array, top: jax.Array) -> jax.Array:
+    """z - top, which is exactly 0 where z is the largest.
+
+    XLA may fuse the product that made z into the subtraction, which then sees z unrounded.
+    """
+    return jnp.where(z >= top, 0, z - top)
+
+
+below.defjvp(lambda primals, tangents: (below(*primals), tangents[0] - tangents[1]))
+
+
 def sums(*terms: jax.Array) -> jax.Array:
     """The sum of each vector. One reduction compiles in the time of any one of them alone."""
     return jnp.sum(jnp.stack(terms), axis=-1)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.base.compilation import bounded_jit
+from jaxcal._src.base.numerics import below
 from jaxcal._src.base.sharding import compiled, fetch, with_auto_axes
 from jaxcal._src.base.status import Caution, warn_of
 from jaxcal._src.inputs import padding
@@ -118,9 +119,10 @@ def _log_probabilities(predictions: Predictions) -> jax.Array:
         log_q = jax.nn.log_sigmoid(z)
     else:
         # The top class's own 1 stays out of the sum, which so keeps a logarithm near 0 exact.
-        d = z - jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True))
-        rest = jnp.sum(jnp.exp(d) - (d >= 0), axis=-1, keepdims=True)
-        log_q = d - jnp.log1p(rest + (jnp.sum(d >= 0, axis=-1, keepdims=True) - 1))
+        d = below(z, jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
+        is_top = jax.nn.one_hot(jnp.argmax(z, axis=-1), z.shape[-1], dtype=bool)
+        terms = jnp.where(is_top, jnp.expm1(d), jnp.exp(d))
+        log_q = d - jnp.log1p(jnp.sum(terms, axis=-1, keepdims=True))
     return jnp.where(log_q < _MASKED, -jnp.inf, log_q)
 
 

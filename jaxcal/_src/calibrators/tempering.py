@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.base.numerics import below
 from jaxcal._src.calibrators import entries
 from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
@@ -23,7 +24,7 @@ def tempered(predictions: Predictions, temperature: Scalar, smoothing: Scalar) -
     temperature, share = jnp.asarray(temperature, z.dtype), jnp.asarray(smoothing, z.dtype)
     usable = arguments.in_range(temperature) & (share >= 0) & (share <= 1)
     temperature = temperature * jnp.where(usable, 1, jnp.nan)
-    d = z - lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True))
+    d = below(z, lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
     # Masks stay out of the division, whose gradient would be 0·inf.
     masked = lax.stop_gradient(d / temperature) < _MASK
     u = jnp.where(masked, _MASK, jnp.where(masked, 0, d) / temperature)

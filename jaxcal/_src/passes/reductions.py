@@ -87,7 +87,7 @@ def argmax_last(table: jax.Array) -> jax.Array:
         left, ties = reduce(terms, (MAX, SUM), x, top[..., None], countdown(x))
         return jnp.where(ties > 0, x.shape[-1] - 1 - left.astype(jnp.int32), 0)
 
-    table = lax.stop_gradient(table)
+    table = lax.optimization_barrier(lax.stop_gradient(table))
     return map_blocks(of_block, table, max_last(table))
 
 

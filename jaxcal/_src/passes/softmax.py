@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import log1p
+from jaxcal._src.base.numerics import below, log1p
 from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.inputs.predictions import Head, widen
 from jaxcal._src.inputs.samples import RowSummary, Samples
@@ -176,7 +176,7 @@ def _moments(
     """Σ exp(u) - 1, Σ u·exp(u) and Σ u²·exp(u), for u = βd; and the margin."""
 
     def terms(z: jax.Array, top: jax.Array, beta: jax.Array) -> list[jax.Array]:
-        t = _exponent(z, top, beta)
+        t = _exponent(below(widen(z), top + 0 * beta), None, beta)
         e, u = exp2(t), t * LN2
         return [jnp.where(u >= 0, 0, e), (u >= 0).astype(u.dtype), e * u, e * u * u]
 

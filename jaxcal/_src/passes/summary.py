@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.base.numerics import below
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import RowSummary
 from jaxcal._src.passes import reductions, tiles
@@ -36,10 +37,10 @@ def pick(values: jax.Array, labels: jax.Array) -> jax.Array:
 def margins(z: jax.Array, labels: jax.Array, top: jax.Array) -> jax.Array:
     """How far each row's label is below its top, in a tile."""
     if labels.ndim < z.ndim:
-        return top - widen(pick(z, labels))
+        return 0 - below(widen(pick(z, labels)), top)
 
     def terms(z: jax.Array, y: jax.Array, top: jax.Array) -> list[jax.Array]:
-        return [jnp.where(y > 0, y * (top - widen(z)), 0)]
+        return [jnp.where(y > 0, -y * below(widen(z), top), 0)]
 
     return reductions.reduce_last(terms, (SUM,), z, labels, top[..., None])[0]
 
@@ -56,11 +57,10 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
     def terms(z: jax.Array, top: jax.Array, left: jax.Array) -> list[jax.Array]:
         # The top's own 1 is left out, so that a small remainder survives. XLA's max can drop a
         # NaN; these sums cannot.
-        d = widen(z) - top
-        is_top = d >= 0
+        d, is_top = widen(z) - top, widen(z) >= top
         e = jnp.where(is_top, 0, exp2(d * (1 / LN2), may_underflow=True))
-        below, first = jnp.where(is_top, -jnp.inf, d), jnp.where(is_top, left, 0)
-        return [e, e * e, is_top.astype(d.dtype), below, first]
+        second, first = jnp.where(is_top, -jnp.inf, d), jnp.where(is_top, left, 0)
+        return [e, e * e, is_top.astype(d.dtype), second, first]
 
     def of_block(reduce: Reducer, z: jax.Array, top: jax.Array) -> list[jax.Array]:
         return reduce(terms, (SUM,) * 3 + (MAX,) * 2, z, top[..., None], reductions.countdown(z))
@@ -68,6 +68,8 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
     def true(z: jax.Array, y: jax.Array) -> list[jax.Array]:
         return [jnp.where(y > 0, -widen(z), -jnp.inf)]
 
+    # Each read must see the same bits, which it need not if it computes them again.
+    z = lax.optimization_barrier(z)
     if z.shape[-1] == 2:  # With no reduction, this fuses with whatever made the two columns.
         zero, one = widen(z[..., 0]), widen(z[..., 1])
         top = jnp.maximum(zero, one)
@@ -82,7 +84,7 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
         top=top,
         excess=rest + (ties - 1),
         squares=squares + (ties - 1),
-        margin=margins(z, labels, top) if is_soft else top - widen(least),
+        margin=margins(z, labels, top) if is_soft else 0 - below(widen(least), top),
         peak=jnp.zeros_like(top),
         guess=z.shape[-1] - 1 - left.astype(jnp.int32),
         ties=ties,

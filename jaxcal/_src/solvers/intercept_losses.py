@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import LOSS_SLACK, log1p
+from jaxcal._src.base.numerics import LOSS_SLACK, below, log1p
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs.predictions import MASK_DEPTH
 from jaxcal._src.inputs.samples import Samples
@@ -232,7 +232,7 @@ def pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
     """The standard form of three classes or more."""
     classes, w = samples.raw.classes, samples.share.ravel()
     z = samples.predictions.logits().reshape(-1, classes)
-    d = z - jnp.max(lax.stop_gradient(z), axis=1, keepdims=True)
+    d = below(z, jnp.max(lax.stop_gradient(z), axis=1, keepdims=True))
     if samples.is_soft:
         targets = samples.labels.reshape(-1, classes)
         labels, counts = jnp.argmax(targets, axis=1), jnp.sum(w[:, None] * targets, axis=0)

@@ -101,7 +101,8 @@ class EarlyStopping(Generic[Params], Record):
         if not arguments.is_traced(patience):
             arguments.count(patience, "patience")
         min_delta = arguments.number(min_delta, "min_delta", allow_zero=True)
-        unknown, status = jnp.array(jnp.nan, float), jnp.int32(Status.INVALID_INPUT)
+        unknown = jax.device_put(np.array(np.nan))  # Not computed, which jax_debug_nans refuses.
+        status = jnp.int32(Status.INVALID_INPUT)
         calibrator: Temperature | Affine
         if intercept:
             bias = jnp.zeros(arguments.count(classes, "classes", 2), float)
