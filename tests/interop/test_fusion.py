@@ -14,17 +14,17 @@ from tests.interop.cases import TRACEABLE, assert_same, problem
 MAKERS = {
     "product": lambda x: x / 1.3,
     "soft cap": lambda x: 30 * jnp.tanh(x / 30),
-    "two products": lambda x: 0.3 * x + 0.7 * x[::-1],
-    "centred": lambda x: 1.7 * x - 0.3 * x[:, :1],
+    "ensemble": lambda x: (0.3 * x + 0.5 * x[::-1] + 0.2 * x[:, ::-1]) / 1.3,
+    "centred": lambda x: x - 0.37 * x[:, :1] + 0.11 * x[:, 1:2],
     "log-softmax": lambda x: jax.nn.log_softmax(1.7 * x),
     "bfloat16": lambda x: (1.7 * x).astype(jnp.bfloat16),
 }
 
 
-@pytest.mark.parametrize("classes", [2, 3, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("classes", [2, 30, pytest.param(1003, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_the_top_label_is_found(make, classes):
-    x = np.random.default_rng(0).normal(size=(300, classes)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(301, classes)).astype(np.float32)
     y = np.asarray(jax.jit(make)(x), np.float32).argmax(axis=1)
 
     @jax.jit

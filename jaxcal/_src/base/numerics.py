@@ -18,7 +18,7 @@ def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
 
 @jax.custom_jvp
 def below(z: jax.Array, top: jax.Array) -> jax.Array:
-    """z - top, which is exactly 0 where z is the largest.
+    """z - top, or exactly 0 where z reaches top.
 
     XLA may fuse the product that made z into the subtraction, which then sees z unrounded.
     """

@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.inputs.arguments import float_type, is_fixed
 
 _FOLD = 8  # With more terms to unroll, LLVM gives up, and does not vectorise the reduction.
@@ -76,6 +77,29 @@ def max_last(table: jax.Array) -> jax.Array:
     return reduce_last(lambda x: [x.astype(float_type(x))], (MAX,), table)[0]
 
 
+def on_stored(function: Callable[..., Any], table: jax.Array, *columns: jax.Array) -> Any:
+    """`function(table, *columns)`, for code that compares a table with its own maximum.
+
+    XLA would compute a table such as 0.3·a + 0.7·b again for each read, and round it otherwise.
+    One that is already in memory is not copied.
+    """
+    if jax.__version_info__ >= (0, 11, 2):
+        return function(lax.optimization_barrier(table), *columns)
+    # Before that release a CPU fuses through a barrier, but not into a branch.
+    hidden = lax.platform_dependent(
+        cpu=lambda: lax.optimization_barrier(True), default=lambda: True
+    )
+    traced, operands = jax.jit(function), (lax.optimization_barrier(table), *columns)
+
+    def branch(result: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *xs: varying_like(result(*xs), sum(jnp.zeros_like(x, int, ()) for x in xs))
+
+    def never(*xs: jax.Array) -> Any:
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(traced, *xs))
+
+    return lax.cond(hidden, branch(traced), branch(never), *operands)
+
+
 def argmax_last(table: jax.Array) -> jax.Array:
     """`jnp.argmax` over the last axis, which on a CPU is not vectorised."""
 
@@ -87,8 +111,7 @@ def argmax_last(table: jax.Array) -> jax.Array:
         left, ties = reduce(terms, (MAX, SUM), x, top[..., None], countdown(x))
         return jnp.where(ties > 0, x.shape[-1] - 1 - left.astype(jnp.int32), 0)
 
-    table = lax.optimization_barrier(lax.stop_gradient(table))
-    return map_blocks(of_block, table, max_last(table))
+    return on_stored(lambda x: map_blocks(of_block, x, max_last(x)), lax.stop_gradient(table))
 
 
 def map_blocks(function: Callable[..., Any], table: jax.Array, *columns: jax.Array) -> Any:

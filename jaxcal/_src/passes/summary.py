@@ -3,6 +3,8 @@
 What a caller does not use, the compiler drops.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -18,7 +20,8 @@ from jaxcal._src.passes.tiles import Source
 
 def summarize(source: Source, labels: jax.Array) -> RowSummary:
     """The summary of each row. A row that holds NaN has a NaN `excess`."""
-    return tiles.map_rows(_summarize, source, labels, derivative=_plain_summary)
+    read = _summarize if source.classes == 2 else partial(reductions.on_stored, _summarize)
+    return tiles.map_rows(read, source, labels, derivative=_plain_summary)
 
 
 def blank(summary: RowSummary, keep: jax.Array, classes: int) -> RowSummary:
@@ -37,7 +40,8 @@ def pick(values: jax.Array, labels: jax.Array) -> jax.Array:
 def margins(z: jax.Array, labels: jax.Array, top: jax.Array) -> jax.Array:
     """How far each row's label is below its top, in a tile."""
     if labels.ndim < z.ndim:
-        return 0 - below(widen(pick(z, labels)), top)
+        rival = widen(pick(z, 1 - labels)) if z.shape[-1] == 2 else top
+        return 0 - below(widen(pick(z, labels)), rival)
 
     def terms(z: jax.Array, y: jax.Array, top: jax.Array) -> list[jax.Array]:
         return [jnp.where(y > 0, -y * below(widen(z), top), 0)]
@@ -68,8 +72,6 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
     def true(z: jax.Array, y: jax.Array) -> list[jax.Array]:
         return [jnp.where(y > 0, -widen(z), -jnp.inf)]
 
-    # Each read must see the same bits, which it need not if it computes them again.
-    z = lax.optimization_barrier(z)
     if z.shape[-1] == 2:  # With no reduction, this fuses with whatever made the two columns.
         zero, one = widen(z[..., 0]), widen(z[..., 1])
         top = jnp.maximum(zero, one)
@@ -84,7 +86,7 @@ def _summarize(z: jax.Array, labels: jax.Array) -> RowSummary:
         top=top,
         excess=rest + (ties - 1),
         squares=squares + (ties - 1),
-        margin=margins(z, labels, top) if is_soft else 0 - below(widen(least), top),
+        margin=margins(z, labels, top),
         peak=jnp.zeros_like(top),
         guess=z.shape[-1] - 1 - left.astype(jnp.int32),
         ties=ties,
