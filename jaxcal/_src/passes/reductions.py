@@ -91,8 +91,10 @@ def on_stored(function: Callable[..., Any], table: jax.Array, *columns: jax.Arra
     )
     traced, operands = jax.jit(function), (lax.optimization_barrier(table), *columns)
 
+    zero_like = functools.partial(jnp.zeros_like, dtype=jnp.int32, shape=())
+
     def branch(result: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *xs: varying_like(result(*xs), sum(jnp.zeros_like(x, int, ()) for x in xs))
+        return lambda *xs: varying_like(result(*xs), sum(map(zero_like, xs), jnp.int32(0)))
 
     def never(*xs: jax.Array) -> Any:
         return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(traced, *xs))
