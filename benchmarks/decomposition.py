@@ -67,6 +67,7 @@ def measure(n: int, k: int, kind: str = "float32", against: Any = None) -> tuple
 
 def run(quick: bool) -> Tables:
     against = {"baseline": baseline} | PEERS
+    dir(jaxcal)  # Loads it, as the baseline and the peers are loaded before their first calls.
     measured = [measure(n, k, against=against) for n, k in SHAPES[: 1 if quick else None]]
     yield "Loss decomposition", [own for own, _ in measured]
     table = []

@@ -82,6 +82,7 @@ def agree(name: str, ours: Any, theirs: Any, tolerance: float) -> None:
 
 def versus(case: str, ours: Callable[[], Any], name: str, theirs: Any, tolerance: float) -> Row:
     """Checks that two calls agree, and times them. `theirs` is None if the peer is missing."""
+    jax.clear_caches()  # An earlier row may have compiled the same call.
     first, answer = once(ours)
     if theirs:
         their_first, their_answer = once(theirs)
@@ -145,12 +146,12 @@ def environment() -> dict[str, str]:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     models = (line.split(": ")[1] for line in lines if line.startswith("model name"))
-    installed = {dist.name.lower(): dist.version for dist in importlib.metadata.distributions()}
+    installed = {dist.name.lower() for dist in importlib.metadata.distributions()}
     return {
         "device": f"{jax.device_count()} × {jax.devices()[0].device_kind}",
         "host": f"{next(models, platform.machine())}, {os.cpu_count()} cores",
         "python": platform.python_version(),
-    } | {name: installed[name] for name in _PACKAGES if name in installed}
+    } | {name: importlib.metadata.version(name) for name in _PACKAGES if name in installed}
 
 
 def markdown(rows: list[Row]) -> str:

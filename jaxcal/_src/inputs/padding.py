@@ -120,4 +120,6 @@ def _each_marked(function: Any, tree: T) -> T:
     def is_marked(node: Any) -> bool:
         return isinstance(node, PerRow)
 
+    if not any(map(is_marked, jax.tree.leaves(tree, is_leaf=is_marked))):
+        return tree  # Most are so, and to rebuild them would show in a small call's time.
     return jax.tree.map(lambda x: function(x) if is_marked(x) else x, tree, is_leaf=is_marked)

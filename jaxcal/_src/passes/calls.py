@@ -70,12 +70,15 @@ def execute(
 ) -> tuple[Any, jax.Array]:
     """Like `run`, but returns the report for the caller to `announce`."""
     padded, args = padding.pad(inputs, args)
-    result, report = compiled(_execute, padded, args, kernel=kernel, **options)
+    stored = not isinstance(inputs.predictions.values, jax.core.Tracer)
+    result, report = compiled(_execute, padded, args, kernel=kernel, stored=stored, **options)
     return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), report
 
 
-def _execute(inputs: Inputs, args: Any, *, kernel: Any, **options: Any) -> tuple[Any, jax.Array]:
-    samples = prepare(inputs)
+def _execute(
+    inputs: Inputs, args: Any, *, kernel: Any, stored: bool, **options: Any
+) -> tuple[Any, jax.Array]:
+    samples = prepare(inputs, is_stored=stored)
     return conclude(kernel(samples, *args, **options), samples)
 
 

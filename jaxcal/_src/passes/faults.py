@@ -42,9 +42,9 @@ class Inspection(NamedTuple):
     true_value: jax.Array
 
 
-def prepare(inputs: Inputs, *, allow_empty: bool = False) -> Samples:
+def prepare(inputs: Inputs, *, allow_empty: bool = False, is_stored: bool = False) -> Samples:
     """Checks the values of `inputs`, and puts them in the internal form."""
-    found, predictions = inspect(inputs), inputs.predictions
+    found, predictions = inspect(inputs, is_stored=is_stored), inputs.predictions
     faulty = any_of(found.faults)
     bad = faulty & (found.weights != 0)
     weights = jnp.where(faulty | (found.weights == 0), 0, found.weights)
@@ -93,7 +93,7 @@ def inspect_predictions(predictions: Predictions) -> tuple[jax.Array, Faults]:
     }
 
 
-def inspect(inputs: Inputs) -> Inspection:
+def inspect(inputs: Inputs, *, is_stored: bool = False) -> Inspection:
     """Checks every row, whatever its weight."""
     predictions = inputs.predictions
     weights = jnp.asarray(1 if inputs.weights is None else inputs.weights, predictions.dtype)
@@ -105,7 +105,7 @@ def inspect(inputs: Inputs) -> Inspection:
     faults |= label_faults
     rows = None
     if predictions.is_logits and not predictions.is_binary:
-        rows = summary.summarize(Source.of(predictions), labels)
+        rows = summary.summarize(Source.of(predictions), labels, is_stored=is_stored)
         faults, true_value = faults | _logit_faults(rows.top, rows.excess), rows.true_logit
     else:
         faults |= inspect_predictions(predictions)[1]

@@ -18,9 +18,13 @@ from jaxcal._src.passes.reductions import MAX, SUM, Reducer
 from jaxcal._src.passes.tiles import Source
 
 
-def summarize(source: Source, labels: jax.Array) -> RowSummary:
-    """The summary of each row. A row that holds NaN has a NaN `excess`."""
-    read = _summarize if source.classes == 2 else partial(reductions.on_stored, _summarize)
+def summarize(source: Source, labels: jax.Array, *, is_stored: bool = False) -> RowSummary:
+    """The summary of each row. A row that holds NaN has a NaN `excess`.
+
+    It compiles sooner if the logits are known to be stored, as outside `jit`.
+    """
+    as_it_is = source.classes == 2 or (is_stored and source.head is None)
+    read = _summarize if as_it_is else partial(reductions.on_stored, _summarize)
     return tiles.map_rows(read, source, labels, derivative=_plain_summary)
 
 

@@ -19,7 +19,8 @@ from jaxcal._src.inputs.predictions import Head, Predictions
 from jaxcal._src.passes import reductions
 
 _TILES = 64  # Computed logits come in about this many tiles, within the limits below.
-_FEWEST_ROWS = 128  # With fewer, a product is bound by reading the unembedding.
+# With fewer rows, a product is bound by reading the unembedding, the more so if no cache holds it.
+_FEWEST_ROWS, _FEWEST_UNCACHED_ROWS, _CACHED_ELEMENTS = 128, 512, 2**22
 _MOST_ELEMENTS = 2**27
 
 
@@ -96,8 +97,10 @@ def each_tile(function: Callable[..., Any], source: Source, *columns: Any) -> An
     Rows that fill up the last tiles have zeros in every column. The backward pass computes each
     tile again, so that none is kept.
     """
-    head, count = source.head, _tile_count(source)
+    head = source.head
     assert head is not None
+    is_cached = head.unembedding.size <= _CACHED_ELEMENTS
+    count = _tile_count(source, _FEWEST_ROWS if is_cached else _FEWEST_UNCACHED_ROWS)
     dealt = _deal((source.values, *columns), source.values.shape[:-1], count)
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -114,7 +117,7 @@ def subsample(source: Source, *columns: jax.Array) -> tuple[Any, ...] | None:
     if source.head is None:
         few = reductions.subsample((source.values, *columns), rows)
         return None if few is None else (Source(few[0]), *few[1:])
-    if (count := _tile_count(source)) < 8:
+    if (count := _tile_count(source, _FEWEST_ROWS)) < 8:
         return None
     dealt = _deal((source.values, *columns), rows, count // 2 | 1)
     hidden, *rest = jax.tree.map(lambda x: reductions.cut(x, 0, 1, axis=1)[:, 0], dealt)
@@ -136,11 +139,11 @@ def tangent_of(function: Callable[..., Any], primals: Any, tangents: Any) -> Any
         return jax.jvp(partial, [leaves[i] for i in moving], [flat[i] for i in moving])[1]
 
 
-def _tile_count(source: Source) -> int:
+def _tile_count(source: Source, fewest: int) -> int:
     rows = math.prod(source.values.shape[:-1])
     if not arguments.is_fixed((rows,)):
         return _TILES
-    size = min(max(rows // _TILES, _FEWEST_ROWS), max(1, _MOST_ELEMENTS // source.classes))
+    size = min(max(rows // _TILES, fewest), max(1, _MOST_ELEMENTS // source.classes))
     least = math.ceil(rows / size)
     # A count that divides the rows needs no padded copy of the hidden states.
     divisors = (n for n in range(least, least * 3 // 2 + 1) if rows % (n * jax.device_count()) == 0)
