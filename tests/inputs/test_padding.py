@@ -54,3 +54,15 @@ def test_programs_are_dropped_when_there_are_too_many(limit, monkeypatch, tmp_pa
         assert np.asarray(double(np.ones(n, np.float32))).sum() == 2 * n
         counts.append(len(client.live_executables()))
     assert max(counts) - counts[0] <= 6
+
+
+def test_jaxs_own_traces_are_dropped_in_the_end(monkeypatch):
+    for name, value in {"_MOST_PROGRAMS": 2, "_MOST_DROPPED": 5, "_dropped": 0}.items():
+        monkeypatch.setattr(compilation, name, value)
+    monkeypatch.setattr(compilation, "_programs", [])
+    traces = []
+    inner = jax.jit(lambda x: traces.append(x.shape) or 2 * x)  # As a jax.numpy function is.
+    outer = compilation.bounded_jit(lambda x: inner(x[:1]))
+    for n in range(1, 11):
+        assert jax.jit(lambda x: outer(x))(np.ones(n, np.float32)) == 2
+    assert len(traces) == 2

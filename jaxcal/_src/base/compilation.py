@@ -13,8 +13,10 @@ T = TypeVar("T")
 _MOST_PROGRAMS = 160  # Each holds megabytes.
 # Each also holds from 50 to over 1,000 memory maps, and Linux ends a process that has 65,530.
 _MAPS, _MOST_MAPS, _COUNT_MAPS_EVERY = Path("/proc/self/maps"), 36_000, 16
+# JAX keeps the traces of the jax.numpy functions inside them, until all its caches are cleared.
+_MOST_DROPPED = 2_500
 _programs: list[Any] = []  # A jitted function, once for each time that it was traced.
-_crowded = False
+_crowded, _dropped = False, 0
 
 
 def _remember(jitted: Any) -> None:
@@ -26,9 +28,13 @@ def _remember(jitted: Any) -> None:
 
 
 def _drop_programs() -> None:
-    global _crowded
+    global _crowded, _dropped
     for owner in set(_programs):
         owner.clear_cache()
+    _dropped += len(_programs)
+    if _dropped > _MOST_DROPPED:
+        jax.clear_caches()
+        _dropped = 0
     _programs.clear()
     _crowded = False
 
