@@ -58,7 +58,7 @@ def test_a_flax_that_cannot_import_says_what_to_install(tmp_path, monkeypatch):
 
 def test_plain_calls_compile_once(monkeypatch):
     traces, prepare = [], calls.prepare
-    monkeypatch.setattr(calls, "prepare", lambda inputs: traces.append(1) or prepare(inputs))
+    monkeypatch.setattr(calls, "prepare", lambda x, **kw: traces.append(1) or prepare(x, **kw))
     y = np.arange(11) % 2
     for scale in (1.0, 2.0, 3.0):
         z = scale * (y - np.linspace(-0.5, 1.4, 11, dtype=np.float32))

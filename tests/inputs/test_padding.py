@@ -12,7 +12,7 @@ from tests import oracles
 @pytest.fixture
 def traces(monkeypatch):
     seen, prepare = [], calls.prepare
-    monkeypatch.setattr(calls, "prepare", lambda inputs: seen.append(1) or prepare(inputs))
+    monkeypatch.setattr(calls, "prepare", lambda x, **kw: seen.append(1) or prepare(x, **kw))
     return seen
 
 
