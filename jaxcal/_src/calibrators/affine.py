@@ -22,11 +22,11 @@ from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.floor import floor_matters
 from jaxcal._src.solvers.affine import affine_map, solve_affine
+from jaxcal._src.solvers.intercept import BEYOND_CHANCE
 from jaxcal._src.solvers.temperature import find_optimum
 
 _MOST_MATRIX_CLASSES = 2048
 _MATERIAL_PENALTY, _MATERIAL_SHIFT = 1e-3, 2e-2  # Shares of the loss.
-_BEYOND_CHANCE = 15.0  # χ² with one degree of freedom passes this once in 10,000 times.
 
 
 class Affine(Calibrator):
@@ -221,7 +221,7 @@ def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array, *, full: bool) ->
     rows = jnp.minimum(samples.total, samples.effective_size)
     cautions = {
         Caution.FLOOR: floor_matters(samples, first.beta),
-        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss) & (2 * rows * gain > _BEYOND_CHANCE),
+        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss) & (2 * rows * gain > BEYOND_CHANCE),
         Caution.WEIGHTS_AS_COUNTS: tempering.smoothing_counts_weights(samples)
         | (samples.has_fractional_counts & is_penalised),
     }

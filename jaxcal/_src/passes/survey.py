@@ -36,6 +36,14 @@ class Survey(NamedTuple):
     closeness: jax.Array
 
 
+def mask_depth(margin: jax.Array) -> jax.Array:
+    """How far below its row's top a logit is a mask, given the mean margin.
+
+    It then still weighs nothing when β is so small that all else is uniform.
+    """
+    return jnp.maximum(MASK_DEPTH, _MASK_MARGINS * margin)
+
+
 def survey(rows: Rows, found: RowSummary) -> Survey:
     """The survey of `softmax.read`'s result, from one pass with no exponential."""
     per_row = [
@@ -46,9 +54,7 @@ def survey(rows: Rows, found: RowSummary) -> Survey:
         jnp.minimum(rows.source.classes / found.gap, 1e24),
     ]
     loss, margin, mistakes, tie_loss, closeness = softmax.weighted_sums(per_row, rows.weights)
-    # A logit is a mask if it still weighs nothing when β is so small that all else is uniform.
-    depth = jnp.maximum(MASK_DEPTH, _MASK_MARGINS * margin / jnp.sum(rows.weights))
-    depth = jnp.nan_to_num(depth, nan=MASK_DEPTH)
+    depth = jnp.nan_to_num(mask_depth(margin / jnp.sum(rows.weights)), nan=MASK_DEPTH)
 
     def terms(z: jax.Array, top: jax.Array) -> list[jax.Array]:
         d = widen(z) - top

@@ -32,7 +32,7 @@ _SUBSAMPLE_STEPS = 12
 _MOST_PRODUCTS = 100
 _MATERIAL_PULL = 1e-2  # On one class's logit.
 _MATERIAL_SHARE = 0.05
-_BEYOND_CHANCE = 15.0  # χ² with one degree of freedom passes this once in 10,000 times.
+BEYOND_CHANCE = 15.0  # χ² with one degree of freedom passes this once in 10,000 times.
 _reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
 
 
@@ -132,7 +132,7 @@ def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
     # Weights below 1 are no counts, and residuals that scatter more than q(1 - q) prove less.
     count = jnp.maximum(samples.total, ratio(1, squares)) * ratio(h0, jnp.maximum(h0, scatter))
     material = gain > _MATERIAL_SHARE * optimum.refinement_loss
-    return material & (2 * count * gain > _BEYOND_CHANCE) & (ones > 0) & (zeros > 0)
+    return material & (2 * count * gain > BEYOND_CHANCE) & (ones > 0) & (zeros > 0)
 
 
 @jax.custom_jvp

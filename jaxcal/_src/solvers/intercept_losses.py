@@ -15,14 +15,14 @@ from jax import lax
 
 from jaxcal._src.base.numerics import LOSS_SLACK, below, log1p
 from jaxcal._src.base.status import Status
-from jaxcal._src.inputs.predictions import MASK_DEPTH
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import reductions
 from jaxcal._src.passes.reductions import MAX, SUM, Reducer
+from jaxcal._src.passes.softmax import LOWEST_EXPONENT
+from jaxcal._src.passes.summary import pick
+from jaxcal._src.passes.survey import mask_depth
 from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
-_MASK_MARGINS = 1e7  # A mask lies this many mean margins below the top, as for a temperature.
-_LOWEST_EXPONENT = -80.0
 _dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
@@ -142,13 +142,13 @@ class ManyClasses(NamedTuple):
         is_label = labels[:, None] == jnp.arange(classes, dtype=labels.dtype)[None]
         live = self.x > -jnp.inf
         x = jnp.where(live, self.x, 0) - point.centre[None]
-        x = x - (_at(self.x, labels) - point.centre[labels])[:, None]
+        x = x - (pick(self.x, labels) - point.centre[labels])[:, None]
         u = point.beta * x + (point.level[None] - point.level[labels][:, None])
         u = jnp.where(live & ~is_label, u, -jnp.inf)
         rival = jnp.max(lax.stop_gradient(u), axis=1)
         top = jnp.maximum(rival, 0)
         u = u - top[:, None]
-        e = jnp.where(u > _LOWEST_EXPONENT, jnp.exp(u), 0)
+        e = jnp.where(u > LOWEST_EXPONENT, jnp.exp(u), 0)
 
         rest, first, second = reduce(lambda e, x: (e, e * x, e * x * x), (SUM,) * 3, e, x)
         own = jnp.exp(-top)
@@ -210,7 +210,7 @@ def pose_two(samples: Samples) -> tuple[TwoClasses, Frame]:
 
     fixed = lax.stop_gradient((s, t, w))
     margin, tied, nearest = reductions.reduce_last(survey, (SUM, SUM, MAX), *fixed)
-    depth = _mask_depth(margin)
+    depth = mask_depth(margin)
     high_0, low_0, high_1, low_1 = reductions.reduce_last(extremes, (MAX,) * 4, *fixed)
     high, low = jnp.maximum(high_0, high_1), -jnp.maximum(low_0, low_1)
 
@@ -239,9 +239,9 @@ def pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
         at_labels = jnp.sum(targets * jnp.where(targets > 0, d, 0), axis=1)
     else:
         labels = samples.labels.ravel()
-        counts, at_labels = jax.ops.segment_sum(w, labels, classes), _at(d, labels)
+        counts, at_labels = jax.ops.segment_sum(w, labels, classes), pick(d, labels)
     margin = lax.stop_gradient(-jnp.sum(w * at_labels))
-    live = d > -_mask_depth(margin)
+    live = d > -mask_depth(margin)
 
     # A class's offset is the least that it falls short of the top, which no mask can change.
     seen, fixed = live & (w > 0)[:, None], lax.stop_gradient(d)
@@ -258,14 +258,6 @@ def pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
         moved = jnp.where(is_label, -jnp.sum(moved, axis=1, keepdims=True), moved)
         spilt, spilt_x, pure = jnp.sum(moved, axis=0), jnp.sum(moved * x), jnp.all(moved == 0)
     return ManyClasses(jnp.where(live, x, -jnp.inf), labels, w, spilt, spilt_x, pure), frame
-
-
-def _at(table: jax.Array, labels: jax.Array) -> jax.Array:
-    return jnp.take_along_axis(table, labels[:, None], 1, mode="promise_in_bounds")[:, 0]
-
-
-def _mask_depth(margin: jax.Array) -> jax.Array:
-    return jnp.maximum(MASK_DEPTH, _MASK_MARGINS * margin)
 
 
 def _frame(span: jax.Array, offset: jax.Array, flawless: jax.Array, plain: Optimum) -> Frame:
