@@ -9,6 +9,7 @@ from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, SamplingW
 from jaxcal._src.metrics import *
 from jaxcal._src.resampling import *
 from jaxcal._src.selection import *
+from jaxcal._src.storage import *
 from jaxcal._src.training import *
 
 _serialization.register_results(*globals().values())

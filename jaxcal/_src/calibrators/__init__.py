@@ -1,4 +1,4 @@
-"""Calibrators, named heads and their storage."""
+"""Calibrators and named heads."""
 
 from jaxcal._src.calibrators.affine import Affine, fit_matrix_scaling, fit_vector_scaling
 from jaxcal._src.calibrators.base import Calibrator
@@ -8,7 +8,6 @@ from jaxcal._src.calibrators.isotonic import Isotonic, fit_isotonic
 from jaxcal._src.calibrators.methods import Method, reserve_names
 from jaxcal._src.calibrators.platt import Platt, fit_platt
 from jaxcal._src.calibrators.spline import Spline, fit_spline
-from jaxcal._src.calibrators.storage import load_calibration, save_calibration
 from jaxcal._src.calibrators.temperature import (
     Temperature,
     apply_temperature_scaling,
@@ -37,8 +36,6 @@ __all__ = [
     "fit_spline",
     "fit_temperature",
     "fit_vector_scaling",
-    "load_calibration",
-    "save_calibration",
     "top_label",
 ]
 

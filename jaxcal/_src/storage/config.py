@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxcal._files import Location, replacing
 from jaxcal._src.base.status import Status, warn_of
-from jaxcal._src.calibrators import files, json_text
 from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.entries import Entry, damaged, read_count
 from jaxcal._src.inputs import arguments
-
-Location = str | os.PathLike[str]
+from jaxcal._src.storage import json_text
 
 
 def save_calibration(
@@ -61,7 +60,9 @@ def save_calibration(
             texts[name] = json_text.dump(entry).replace("\n", "\n    ")
         except (TypeError, ValueError) as error:
             raise damaged(f"Cannot save head {name!r}: {error}.", "calibration") from None
-    files.update(path, lambda content: _with_heads(path, content, texts))
+    with replacing(path, overwrite=True, exclusive=True) as draft:
+        content = Path(path).read_bytes() if os.path.exists(path) else b"{}\n"
+        draft.write_bytes(_with_heads(path, content, texts))
 
 
 def load_calibration(path: Location) -> dict[str, Calibrator]:
@@ -132,9 +133,9 @@ def _from_entry(entry: Any) -> Calibrator:
     return calibrator
 
 
-def _with_heads(path: Location, content: bytes | None, heads: Mapping[str, str]) -> bytes:
+def _with_heads(path: Location, content: bytes, heads: Mapping[str, str]) -> bytes:
     """The file's new content, given the text of each new entry."""
-    text, config, nonstandard = _read_config(path, b"{}\n" if content is None else content)
+    text, config, nonstandard = _read_config(path, content)
     known = list(Calibrator.methods())
     for name, entry in (config.get("calibration") or {}).items():
         # A method that is not registered here is not damage, and is kept as it is.

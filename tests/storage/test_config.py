@@ -13,8 +13,7 @@ import pytest
 from scipy import special
 
 import jaxcal
-from jaxcal import Platt
-from jaxcal._src.calibrators import files
+from jaxcal import Platt, _files
 from tests import oracles
 
 FORMAT_1 = Path(__file__).with_name("format-1.json")
@@ -251,7 +250,7 @@ def test_the_file_layer_imports_on_windows(monkeypatch):
     monkeypatch.setattr(sys, "platform", "win32")
     monkeypatch.setitem(sys.modules, "fcntl", None)
     namespace = {}
-    exec(Path(files.__file__).read_text("utf-8"), namespace)
+    exec(Path(_files.__file__).read_text("utf-8"), namespace)
     assert "Windows" in namespace["_locked"].__doc__
 
 
