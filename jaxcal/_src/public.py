@@ -4,6 +4,7 @@ from jaxcal._src.base import serialization as _serialization
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import CalibrationWarning, Caution, Status
+from jaxcal._src.base.table import Table
 from jaxcal._src.calibrators import *
 from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, SamplingWeights
 from jaxcal._src.metrics import *

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcal._src.base import table
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.sharding import compiled, fetch
 from jaxcal._src.base.status import Caution, Status
@@ -72,6 +73,13 @@ class Comparison(NamedTuple, Generic[T]):
     p_value: T
     status: jax.Array
     failed_draws: jax.Array
+
+    def __repr__(self) -> str:
+        return table.as_text(self)
+
+    def to_frame(self) -> Any:
+        """A `pandas.DataFrame` with a row for each model."""
+        return table.as_frame(self)
 
 
 class _Draws(NamedTuple):
@@ -279,12 +287,12 @@ def _resample(
     numbers = [
         x for path, x in jax.tree.leaves_with_path(heard.result) if not calls.is_status(path)
     ]
-    table = jnp.concatenate([x.reshape(draws + 1, -1).astype(weights.dtype) for x in numbers], 1)
-    finite = jnp.isfinite(table)
+    matrix = jnp.concatenate([x.reshape(draws + 1, -1).astype(weights.dtype) for x in numbers], 1)
+    finite = jnp.isfinite(matrix)
     lost = jnp.any(finite[:1] & ~finite, axis=1) | (heard.status == Status.INVALID_INPUT)
     statuses = jnp.where(lost, Status.NO_SIGNAL, heard.status)
     failed = jnp.sum(lost | (statuses > statuses[0]), dtype=jnp.int32)
-    is_constant = jnp.all((table == table[:1]) | ~finite)
+    is_constant = jnp.all((matrix == matrix[:1]) | ~finite)
     own: calls.Flags = {
         Fault.OPTION: ~((confidence > 0) & (confidence < 1)),
         Fault.NO_WEIGHT: (parts.units.number < 2) & (not parts.is_grouped) & (parts.size < 2),

@@ -12,6 +12,7 @@ from jax import lax
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.sharding import fetch
 from jaxcal._src.base.status import Caution, Status
+from jaxcal._src.base.table import Index, with_index
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import Inputs, read_groups, read_inputs
@@ -110,9 +111,18 @@ def by_group(
         _by_group, inputs, calls.PerRow(codes), metric=called, tiers=tiers
     )
     reports = fetch(found.reports)
-    advice = {} if reports is None else _advice(reports, codes, None if count else by)
+    index = None if count else _names(by, codes)
+    advice = {} if reports is None else _advice(reports, index)
     calls.announce(report, inputs, uses_eps=False, advice=advice)
-    return found.result
+    return with_index(found.result, index)
+
+
+def _names(by: Data, codes: np.ndarray) -> Index:
+    """Each subgroup's identifier, from its first row."""
+    values = np.asarray(by)
+    values = values.reshape(values.shape[: codes.ndim] + (1,) * (codes.ndim - values.ndim))
+    numbers, first = np.unique(codes, return_index=True)
+    return tuple(np.broadcast_to(values, codes.shape).flat[first[numbers >= 0]].tolist())
 
 
 def _sizes(codes: np.ndarray, inputs: Inputs, count: int) -> np.ndarray:
@@ -206,16 +216,11 @@ def _by_group(
     return calls.Flagged(_Found(heard.result, heard.report, status), flags)
 
 
-def _advice(reports: np.ndarray, codes: np.ndarray, by: Data) -> calls.Advice:
-    """Words that name the subgroups at fault: by their identifiers in `by`, or by number."""
+def _advice(reports: np.ndarray, index: Index) -> calls.Advice:
+    """Words that name the subgroups at fault: by their identifiers, or by number."""
 
     def name(code: int) -> str:
-        if by is None:
-            return str(code)
-        values = np.asarray(by)
-        row = np.unravel_index(np.argmax(codes == code), codes.shape)
-        index = [min(i, size - 1) for i, size in zip(row, values.shape, strict=False)]
-        return repr(values[(*index, ...)].item())
+        return str(code) if index is None else repr(index[code])
 
     def listed(holds: np.ndarray) -> str:
         found = np.flatnonzero(holds)

@@ -10,6 +10,7 @@ from jax import lax
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.numerics import ratio, sums
 from jaxcal._src.base.status import Status
+from jaxcal._src.base.table import Table
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
@@ -165,7 +166,7 @@ def _summarize(samples: Samples, confidence: jax.Array) -> calls.Flagged:
     summary |= {"auc": auc.area(y, w, order)[0], "status": status.astype(jnp.int32)}
     is_level = (confidence > 0) & (confidence < 1)
     return calls.Flagged(
-        summary, parts.flags | {Fault.ONE_CLASS: one_class, Fault.OPTION: ~is_level}
+        Table(summary), parts.flags | {Fault.ONE_CLASS: one_class, Fault.OPTION: ~is_level}
     )
 
 
