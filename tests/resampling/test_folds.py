@@ -52,9 +52,12 @@ def test_an_empty_fold_is_refused():
         assert caught.value.fault == jaxcal.Fault.FOLDS
 
 
-@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
-def test_rows_added_at_the_end_change_no_draw(generator):
+@pytest.mark.parametrize("generator", ["threefry2x32", "unsafe_rbg"])
+def test_the_seed_changes_the_folds_and_rows_added_at_the_end_do_not(generator):
     with jax.threefry_partitionable(False):
         key = jax.random.key(0, impl=generator)
         longer = jaxcal.assign_folds(key, 32, mask=np.arange(32) < 23)
         np.testing.assert_array_equal(longer[:23], jaxcal.assign_folds(key, 23))
+        traced = jax.jit(jaxcal.assign_folds, static_argnums=1)
+        np.testing.assert_array_equal(longer[:23], traced(key, 23))
+        assert np.mean(longer[:23] == traced(jax.random.key(1, impl=generator), 23)) < 0.6

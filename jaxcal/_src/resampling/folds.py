@@ -16,6 +16,8 @@ from jaxcal._src.inputs.reading import read_groups
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
 
+_THREEFRY = "threefry2x32"
+
 
 class Folds(Record):
     """A division of the rows.
@@ -45,7 +47,8 @@ class Folds(Record):
         """The error for folds that are not sound."""
         return _bad_folds(
             f"Some of the {self.count} folds have no row of positive weight, or a group is in two "
-            "of them. Use no more folds than there are rows or groups, and keep each group whole."
+            "of them. Use no more folds than there are rows or groups, and keep each group whole. "
+            "With several sample axes, each index of the first is a group unless you pass groups."
         )
 
 
@@ -233,10 +236,12 @@ def _deal(key: Any, live: jax.Array, strata: Any, groups: Any, folds: int) -> ja
 
 
 def _random_bits(key: jax.Array, n: int) -> jax.Array:
-    """`jax.random.bits` of the default generator. Under any, a longer draw starts the same."""
+    """Bits of which a longer draw starts the same, under any generator and any JAX option."""
+    if jax.random.key_impl(key) != _THREEFRY:  # The words of another's keys need not be random.
+        key = jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl=_THREEFRY)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(n, dtype=jnp.uint32))
     words = jax.random.key_data(keys)
-    return words[:, 0] ^ words[:, -1]
+    return words[:, 0] ^ words[:, 1]
 
 
 def _ranks(keys: list[jax.Array]) -> jax.Array:
