@@ -22,13 +22,14 @@ class Fault(enum.StrEnum):
         NOT_PROBABILITY: A probability is outside [0, 1], or a row does not sum to 1.
         ALL_MASKED: Every class of a row has a logit of -inf.
         TRUE_CLASS_MASKED: The true class has a logit of -inf.
-        NOT_WHOLE: A label is NaN or a fraction.
-        SOFT_BINARY: A label of binary scores lies between 0 and 1.
+        NOT_WHOLE: A label is NaN, or a class index is a fraction.
+        SOFT_BINARY: Labels are fractions and every score is 0 or 1, as if they were swapped.
         OUT_OF_RANGE: A label is not the index of a class.
         MULTI_HOT: A row of 0s and 1s marks several classes, or none.
         NOT_DISTRIBUTION: A soft label is negative or does not sum to 1.
         ONE_CLASS: The result needs both outcomes, and there is only one.
         BAD_WEIGHT: A weight is negative, infinite or NaN.
+        WEIGHT_KIND: Bare whole weights may be counts or sampling weights, and it matters which.
         NO_WEIGHT: Too few rows have a positive weight.
         WEIGHT_OVERFLOW: The sum of the weights is too large for float32.
         MISSING_GROUP: A row has no group.
@@ -57,6 +58,7 @@ class Fault(enum.StrEnum):
     NOT_DISTRIBUTION = enum.auto()
     ONE_CLASS = enum.auto()
     BAD_WEIGHT = enum.auto()
+    WEIGHT_KIND = enum.auto()
     NO_WEIGHT = enum.auto()
     WEIGHT_OVERFLOW = enum.auto()
     MISSING_GROUP = enum.auto()

@@ -1,5 +1,6 @@
 """Small numerical pieces that the solvers and metrics share."""
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -39,6 +40,18 @@ def log1p(x: jax.Array) -> jax.Array:
         return jnp.log1p(x)
     series = x * (1 - x * (1 / 2 - x * (1 / 3 - x * (1 / 4 - x / 5))))
     return jnp.where(x < 1 / 16, series, jnp.log(1 + x))
+
+
+def log(p: jax.Array) -> jax.Array:
+    """The logarithm of a probability: -inf with a gradient of 0 for p ≤ 0.
+
+    XLA reads a subnormal number as 0, so such a number's bits are read as an integer.
+    """
+    info = jnp.finfo(p.dtype)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(p), f"int{info.bits}")
+    is_small = bits < 2**info.nmant
+    scaled = jnp.where(is_small, jnp.maximum(bits, 0).astype(p.dtype), p)
+    return jnp.log(scaled) + jnp.where(is_small, (info.minexp - info.nmant) * math.log(2), 0)
 
 
 def bisect(rising: Callable[[jax.Array], jax.Array], steps: int, like: jax.Array) -> jax.Array:

@@ -51,4 +51,5 @@ def fetch(array: jax.Array) -> Any:
     """A replicated array on the host, or None if it is being traced."""
     if isinstance(array, jax.core.Tracer):
         return None
-    return np.asarray(array if array.is_fully_addressable else array.addressable_data(0))
+    is_whole = getattr(array, "is_fully_addressable", True)
+    return np.asarray(array if is_whole else array.addressable_data(0))

@@ -5,6 +5,7 @@ import inspect
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 
 class Status(enum.IntEnum):
@@ -28,21 +29,24 @@ class Status(enum.IntEnum):
     OUT_OF_RANGE = 5
     INVALID_INPUT = 6
 
+    @classmethod
+    def _missing_(cls, value: Any) -> "Status | None":
+        """Reads a result's array, which Python 3.13.0 does not compare with the members."""
+        is_array = getattr(value, "shape", None) == ()
+        return cls._value2member_map_.get(value.item()) if is_array else None  # type: ignore[return-value]
+
 
 class Caution(enum.StrEnum):
     """Why a result needs care, where its `Status` does not say. It is a warning's `cause`.
 
     Attributes:
-        FLOOR: The result depends on the floor `eps` under probabilities.
-        CLIP: The result depends on a curve's clip of probabilities near 0 and 1.
+        INFINITE_LOSS: A true label has probability 0, so the log loss depends on `eps`.
         SHIFT: The logits are shifted, which a temperature alone cannot remove.
-        WEIGHTS_AS_COUNTS: Fractional weights were read as counts, and their sum matters.
-        AMBIGUOUS_WEIGHTS: The weights match more than one sample axis.
         FEW_GROUPS: There are too few groups or rows for an interval or a p-value to hold.
         FAILED_FITS: Some configurations, candidates, draws or subgroups gave no finite result.
-        GUESSED_INPUT: The values look like another kind than the one they were read as.
     """
 
+    INFINITE_LOSS = enum.auto()
     FLOOR = enum.auto()
     CLIP = enum.auto()
     SHIFT = enum.auto()
@@ -67,9 +71,8 @@ class CalibrationWarning(UserWarning):
 
 _ADVICE: dict[Status | Caution, str] = {
     Status.SEPARABLE: (
-        "the predictions separate the classes without a mistake, so the data set no limit on "
-        "confidence and the fit will be overconfident on new data. Fit on more data, or use "
-        "smoothing=True."
+        "the predictions separate the classes without a mistake, so the exact optimum is at "
+        "infinite confidence, and the loss there says little about new rows. Use more rows."
     ),
     Status.NO_SIGNAL: (
         "the predictions are flat or no better than chance, so the calibrated probabilities are "
@@ -86,6 +89,10 @@ _ADVICE: dict[Status | Caution, str] = {
         "nearest end. Widen the range."
     ),
     Status.INVALID_INPUT: "the input was invalid, and the result is NaN.",
+    Caution.INFINITE_LOSS: (
+        "a true label has probability 0, so the log loss is infinite. The zeros of that row were "
+        "read as eps, and the result depends on it. Pass logits if you have them."
+    ),
     Caution.FLOOR: (
         "some probabilities are 0 or below eps and were floored there, so the result depends on "
         "eps. Pass logits if you have them, or logits=np.log(p), in which a 0 masks its class."

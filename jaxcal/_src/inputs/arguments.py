@@ -36,22 +36,20 @@ def as_array(value: Any, name: str) -> Any:
     if value is None:
         raise TypeError(f"{name} is None.")
     if not isinstance(value, jax.Array) and type(value) is not np.ndarray:
-        if hasattr(value, "detach"):  # A torch tensor, whose bfloat16 NumPy cannot read.
-            value = value.detach().cpu()
-            value = value.float() if str(value.dtype) == "torch.bfloat16" else value
-        elif np.ma.is_masked(value):  # np.asarray would show what the mask hides.
+        if np.ma.is_masked(value):  # np.asarray would show what the mask hides.
             value = value.astype(np.float64).filled(np.nan)
-        try:
-            value = np.asarray(value)
-        except jax.errors.TracerArrayConversionError:
-            value = jnp.asarray(value)
-        except ValueError as error:
-            message = f"{name} is not a rectangular array: {error}"
-            raise InputError(message, argument=name, fault=Fault.SHAPE) from None
+        value = _converted(value, name)
     if isinstance(value, np.ndarray):
-        if value.dtype == object:  # Boxed numbers, perhaps among None or pandas' NA.
-            items = [np.nan if is_missing(x) else x for x in value.flat]
-            value = np.asarray(items).reshape(value.shape)
+        if value.dtype == object:  # Boxed numbers or lists, perhaps among None or pandas' NA.
+            absent = [is_missing(x) or (isinstance(x, float) and x != x) for x in value.flat]
+            present = _converted(list(value.ravel()[~np.array(absent, bool)]), name)
+            items = present
+            if any(absent) and present.dtype.kind in "biuf":
+                items = np.full((value.size, *present.shape[1:]), np.nan)
+                items[~np.array(absent)] = present
+            value = (
+                items.reshape(value.shape + items.shape[1:]) if len(items) == value.size else items
+            )
         if not value.dtype.isnative:
             value = value.astype(value.dtype.newbyteorder("="))
         if value.dtype == np.longdouble:
@@ -63,6 +61,45 @@ def as_array(value: Any, name: str) -> Any:
             "indices."
         )
     return value
+
+
+def as_identifiers(value: Any, name: str) -> Any:
+    """Like `as_array` for names of groups, which may be text, and whose every digit counts."""
+    if np.ma.is_masked(value):
+        return np.array(value.tolist(), object)
+    array = _converted(value, name)
+    if array is value or is_traced(array) or hasattr(value, "detach"):
+        return array
+    # One missing value makes a column of integers float64, and NaN among text becomes "nan".
+    is_list = isinstance(value, list | tuple)
+    if (array.dtype.kind == "f" and np.isnan(array).any()) or (array.dtype.kind == "U" and is_list):
+        for method in ("to_list", "to_pylist", "tolist"):
+            value = getattr(value, method)() if hasattr(value, method) else value
+        return np.array(_off_torch(value), object).reshape(array.shape)
+    return array
+
+
+def _converted(value: Any, name: str) -> Any:
+    if isinstance(value, jax.Array):
+        return value if is_traced(value) else np.asarray(value)
+    try:
+        return np.asarray(_off_torch(value))
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
+    except ValueError as error:
+        message = f"{name} is not a rectangular array: {error}"
+        raise InputError(message, argument=name, fault=Fault.SHAPE) from None
+
+
+def _off_torch(value: Any) -> Any:
+    """Brings a torch tensor, or a list of them, to the host. NumPy cannot read its bfloat16."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        return np.asarray(value.float() if str(value.dtype) == "torch.bfloat16" else value)
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    return [_off_torch(x) for x in value] if hasattr(first, "detach") else value
 
 
 def loses_precision(value: Any) -> bool:

@@ -64,7 +64,7 @@ def pad(inputs: Inputs, args: Any) -> tuple[Inputs, Any]:
     Those come back unwrapped. Other inputs come back as they are.
     """
     size, rows = padded_size(inputs.predictions), inputs.predictions.sample_shape
-    if size is None or any(map(stays_put, jax.tree.leaves((inputs[0], inputs[2:4], args)))):
+    if size is None or any(map(stays_put, jax.tree.leaves((inputs, args)))):
         return inputs, _each_marked(lambda marked: marked.arrays, args)
 
     def extend(array: Any, dtype: Any = None) -> Any:
@@ -76,12 +76,11 @@ def pad(inputs: Inputs, args: Any) -> tuple[Inputs, Any]:
             1 if inputs.weights is None else inputs.weights
         )
     small = inputs.labels.dtype.kind in "biu" and inputs.labels.dtype.itemsize < 4
-    padded = Inputs(
-        extend(inputs.labels, np.int32 if small and not inputs.is_soft else None),
-        inputs.predictions.map_rows(extend),
-        weights,  # type: ignore[arg-type]
-        None if inputs.groups is None else extend(inputs.groups),
-        inputs.weight_kind,
+    padded = inputs._replace(
+        labels=extend(inputs.labels, np.int32 if small and not inputs.is_soft else None),
+        predictions=inputs.predictions.map_rows(extend),
+        weights=weights,
+        groups=None if inputs.groups is None else extend(inputs.groups),
     )
     return padded, _each_marked(
         lambda marked: jax.tree.map(

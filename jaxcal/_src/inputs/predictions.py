@@ -1,6 +1,7 @@
 """Predictions in their internal form, and the views of them that kernels use."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.numerics import log
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.inputs import arguments
 
@@ -23,6 +25,11 @@ def widen(logits: jax.Array) -> jax.Array:
     if logits.dtype == jnp.float16:
         return jnp.where(logits == jnp.finfo(jnp.float16).min, -jnp.inf, wide)
     return wide
+
+
+def is_masked(logit: jax.Array) -> jax.Array:
+    """Whether a logit is -inf or the lowest value of a dtype."""
+    return logit <= float(jnp.finfo(jnp.bfloat16).min)
 
 
 class Head(NamedTuple):
@@ -55,26 +62,38 @@ class Predictions(Record):
 
     Attributes:
         values: `(...)` if binary, else `(..., k)`; or `(..., d)` hidden states, with a `head`.
-        residual: What rounding float64 to float32 took from class 1's score, if there are two
-            classes. It keeps 1 - 1e-12 apart from 1. None if nothing was rounded.
+        log_odds: The logits of probabilities, where they hold more than `values` do, or None. They
+            keep 1 - 1e-12 apart from 1, and 1e-60 from 0. Of two classes they are class 1's
+            log-odds, `(...)`; of more, the log-probabilities.
         is_logits: Whether the values are logits.
         is_binary: Whether each value is class 1's score, with class 0 implied.
-        eps: The floor of a probability before its logarithm.
+        eps: What a probability of 0 is read as, in the `floored` rows.
         axis: The class axis that a wrapper declared, which is now last; -1 for `Binary`. None if
             the layout was read from the shape.
-        log_odds: Class 1's, from float64 probabilities of two classes of which some are too
-            small for float32. Otherwise None.
         head: What makes logits of hidden states, or None.
+        is_pair: Whether binary scores were given as two columns.
+        floored: The rows whose true label has probability 0, or None. In all others, a 0 masks
+            its class.
     """
 
     values: jax.Array
-    residual: jax.Array | None
+    log_odds: jax.Array | None
     is_logits: bool = static()
     is_binary: bool = static()
     eps: float = static()
     axis: int | None = static(default=None)
-    log_odds: jax.Array | None = None
     head: Head | None = None
+    is_pair: bool = static(default=False)
+    floored: jax.Array | None = None
+
+    @property
+    def residual(self) -> None:  # GOING
+        return None
+
+    @property
+    def columns(self) -> int:
+        """How many scores a row was given as."""
+        return 1 + self.is_pair if self.is_binary else self.classes
 
     @property
     def name(self) -> str:
@@ -110,20 +129,38 @@ class Predictions(Record):
         values = jnp.where(rows if self.is_binary else rows[..., None], values, uniform)
         if self.head is not None:
             values = values.astype(self.values.dtype)
-        residual, log_odds = jax.tree.map(
-            lambda x: jnp.where(rows, x, 0), (self.residual, self.log_odds)
-        )
-        return dataclasses.replace(self, values=values, residual=residual, log_odds=log_odds)
+        log_odds = self.log_odds
+        if log_odds is not None:
+            log_odds = jnp.where(
+                rows if log_odds.ndim == rows.ndim else rows[..., None], log_odds, 0
+            )
+        return dataclasses.replace(self, values=values, log_odds=log_odds)
 
     def positive_class(self) -> "Predictions":
-        """Reads two columns as binary."""
+        """Reads two columns as binary, with the log-odds z₁ - z₀."""
         if self.is_binary:
             return self
+        log_odds = self.log_odds
         if self.is_logits:
-            values = self.logits()[..., 1] - self.logits()[..., 0]
+            z = self.logits()
+            # Two masks make no prediction, nor does +inf.
+            is_valid = (z < jnp.inf).all(axis=-1) & ~is_masked(z).all(axis=-1)
+            z = jnp.where(is_masked(z), -jnp.inf, z)
+            values = jnp.where(is_valid, z[..., 1] - z[..., 0], jnp.nan)
         else:
-            values = self.values[..., 1]
-        return dataclasses.replace(self, values=values, is_binary=True, head=None)
+            p = self.values.astype(self.dtype)
+            total = p[..., 0] + p[..., 1]
+            # A sum that is 1 but for rounding must not move a score across the edge of a bin.
+            values = p[..., 1] / jnp.where((jnp.abs(total - 1) > 1e-6) & (total > 0), total, 1)
+            if log_odds is None or log_odds.ndim == p.ndim:
+                logs = self.exact_logits()
+                log_odds = logs[..., 1] - logs[..., 0]
+        changed: Any = {"is_binary": True, "is_pair": True, "head": None}
+        return dataclasses.replace(self, values=values, log_odds=log_odds, **changed)
+
+    def as_given(self, one: jax.Array, zero: jax.Array) -> jax.Array:
+        """Class 1's values of binary predictions, after class 0's if two columns were given."""
+        return jnp.stack([zero, one], axis=-1) if self.is_pair else one
 
     def probabilities(self) -> jax.Array:
         """Probabilities in [0, 1], in `shape`."""
@@ -135,19 +172,41 @@ class Predictions(Record):
 
     def complement(self) -> jax.Array:
         """The chance of class 0 in binary predictions, to full relative precision."""
-        if self.is_logits:
-            return jax.nn.sigmoid(-widen(self.values))
-        rest = 1 - self.probabilities()
-        return rest if self.residual is None else rest - self.residual
+        if self.is_logits or self.log_odds is not None:
+            return jax.nn.sigmoid(-self.exact_logits())
+        return 1 - self.probabilities()
 
-    def logits(self) -> jax.Array:
-        """Logits in `shape`: log-odds if binary."""
+    def exact_logits(self) -> jax.Array:
+        """Logits in `shape`, log-odds if binary. They are infinite at every probability of 0."""
         if self.is_logits:
             return widen(self.values) if self.head is None else self.head.logits(self.values)
-        log_p = jnp.log(jnp.maximum(self.values.astype(self.dtype), self.eps))
+        if self.log_odds is not None:
+            if self.log_odds.ndim == self.values.ndim:
+                return self.log_odds
+            return _two_logs(self.log_odds)
+        p = self.values.astype(self.dtype)
+        return log(p) - log(1 - p) if self.is_binary else log(p)
+
+    def logits(self) -> jax.Array:
+        """`exact_logits`, but with the zeros of the `floored` rows read as `eps`."""
+        z = self.exact_logits()
+        if self.floored is None:
+            return z
+        rows = self.floored if self.is_binary else self.floored[..., None]
+        floor = math.log(self.eps)
+        return jnp.where(rows & jnp.isinf(z), jnp.where(z > 0, -floor, floor), z)
+
+    def with_floor(self, floor: jax.Array | float) -> "Predictions":
+        """Predictions whose logits are those of max(p, floor) in each class. Logits stay."""
+        if self.is_logits:
+            return self
+        z, least = self.exact_logits(), log(jnp.asarray(floor, self.dtype))
         if self.is_binary:
-            return log_p - jnp.log(jnp.maximum(self.complement(), self.eps))
-        return log_p
+            logs = jnp.maximum(_two_logs(z), least)
+            z = jnp.where(jnp.abs(z) < -least - 1, z, logs[..., 1] - logs[..., 0])
+        else:
+            z = jnp.maximum(z, least)
+        return dataclasses.replace(self, log_odds=z, floored=None)
 
     def class_logits(self) -> jax.Array:
         """Logits of shape `(..., k)`, with k = 2 if binary."""
@@ -156,6 +215,10 @@ class Predictions(Record):
             return z
         # The larger column is 0, so that +inf is a mask on class 0.
         return jnp.stack([jnp.where(z > 0, -z, 0), jnp.where(z > 0, 0, z)], axis=-1)
+
+
+def _two_logs(log_odds: jax.Array) -> jax.Array:
+    return jnp.stack([jax.nn.log_sigmoid(-log_odds), jax.nn.log_sigmoid(log_odds)], axis=-1)
 
 
 def check_eps(eps: float) -> float:

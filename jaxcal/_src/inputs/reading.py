@@ -1,30 +1,39 @@
 """The host side of the input layer: pairs labels, predictions, weights and groups by shape."""
 
+import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.status import Caution, warn_of
+from jaxcal._src.base.record import Record, static
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS, Predictions
-from jaxcal._src.inputs.scores import classes_last, lent_kind, read_predictions
-from jaxcal._src.inputs.wrappers import SamplingWeights, Scores, WeightKind, Weights
+from jaxcal._src.inputs.scores import classes_last, read_predictions
+from jaxcal._src.inputs.wrappers import (
+    Counts,
+    KnownWeights,
+    SamplingWeights,
+    Scores,
+    WeightKind,
+    Weights,
+)
 
 
-class Inputs(NamedTuple):
+class Inputs(Record):
     """Arguments whose shapes and dtypes are right, and whose values are not yet checked.
 
     Attributes:
-        labels: Class indices in the samples' shape, or `(..., k)` soft labels.
+        labels: Class indices or binary outcomes in the samples' shape, or `(..., k)` soft labels.
         predictions: With at least one sample axis, and any binary `(n, 1)` made `(n,)`.
         weights: Broadcastable to the samples' shape, or None.
         groups: From `read_groups`, or None.
         weight_kind: How to read the weights.
+        allows_infinite: Whether a true class may have a logit of -inf, as for a rank metric.
     """
 
     labels: jax.Array
@@ -32,6 +41,10 @@ class Inputs(NamedTuple):
     weights: jax.Array | None
     groups: jax.Array | None = None
     weight_kind: WeightKind = WeightKind.COUNTS
+    allows_infinite: bool = static(default=False)
+
+    def _replace(self, **changes: Any) -> "Inputs":
+        return dataclasses.replace(self, **changes)
 
     @property
     def is_soft(self) -> bool:
@@ -46,17 +59,23 @@ def read_inputs(
     eps: float = EPS,
     *,
     groups: Data = None,
+    clustered: bool = False,
     tiled: bool = False,
     allow_empty: bool = False,
 ) -> Inputs:
-    """Converts the arguments that every function shares, and checks all but their values."""
+    """Converts the arguments that every function shares, and checks all but their values.
+
+    If the call is `clustered`, `groups` defaults to the first of several sample axes.
+    """
     predictions = read_predictions(y_pred, logits, eps, tiled=tiled)
     given = arguments.narrowed(arguments.as_array(y_true, "y_true"))
     shape, rows, axis = predictions.shape, predictions.sample_shape, predictions.axis
     labels = (
         classes_last(given, axis) if axis is not None and given.ndim == len(shape) > 0 else given
     )
-    if not predictions.is_binary:
+    if predictions.is_pair:
+        paired = labels.shape in (rows, (*rows, 1), (*rows, 2))
+    elif not predictions.is_binary:
         paired = labels.shape in (rows, (*rows, 1), shape)
     else:
         if shape[-1:] == (1,) and len(shape) > 1 and (axis is None or labels.ndim < len(shape)):
@@ -71,19 +90,24 @@ def read_inputs(
         labels = labels.reshape(rows)
     if predictions.sample_shape != rows:
         predictions = predictions.map_rows(lambda x: x.reshape(rows))
+    if isinstance(labels, np.ndarray) and labels.dtype.kind == "f" and labels.shape == rows:
+        labels = _whole_as_integers(labels)
     weights = read_weights(sample_weight, rows, class_axis=axis)
-    codes = read_groups(groups, rows)
+    codes = first_axis_groups(rows) if clustered and groups is None else read_groups(groups, rows)
     if not rows:
         labels, predictions = labels[None], predictions.map_rows(lambda x: x[None])
         codes = None if codes is None else codes[None]
-    return Inputs(labels, predictions, weights, codes, kind_of(sample_weight))
+    return Inputs(labels, predictions, weights, codes, kind_of(sample_weight, weights))
 
 
-def kind_of(sample_weight: Weights) -> WeightKind:
-    """How a `sample_weight` asks to be read."""
+def kind_of(sample_weight: Weights, weights: jax.Array | None = None) -> WeightKind:
+    """How to read a `sample_weight`, of which `read_weights` made `weights`."""
+    if isinstance(sample_weight, KnownWeights):
+        return sample_weight.kind
     if isinstance(sample_weight, SamplingWeights):
         return WeightKind.SAMPLING
-    return lent_kind(sample_weight)
+    is_mask = sample_weight is None or (weights is not None and weights.dtype == bool)
+    return WeightKind.COUNTS if is_mask or isinstance(sample_weight, Counts) else WeightKind.BARE
 
 
 def read_weights(
@@ -93,7 +117,8 @@ def read_weights(
 
     They may keep an axis of length 1 for the classes, last or at `class_axis`.
     """
-    given = sample_weight.w if isinstance(sample_weight, SamplingWeights) else sample_weight
+    is_wrapped = isinstance(sample_weight, Counts | SamplingWeights | KnownWeights)
+    given = sample_weight.w if is_wrapped else sample_weight  # type: ignore[union-attr]
     if given is None:
         return None
     weights = arguments.as_array(given, "sample_weight")
@@ -111,9 +136,26 @@ def read_weights(
             argument="sample_weight",
             fault=Fault.SHAPE,
         )
-    if weights.ndim < len(rows) and weights.shape == rows[: weights.ndim] and weights.size != 1:
-        warn_of(Caution.AMBIGUOUS_WEIGHTS)
+    earlier = (rows[at : at + weights.ndim] for at in range(len(rows) - weights.ndim))
+    if weights.size != 1 and weights.shape in earlier:
+        raise InputError(
+            f"sample_weight has shape {weights.shape}, which fits the samples' shape {rows} on "
+            "more than one axis. Say which, as in sample_weight[:, None] or sample_weight[None].",
+            argument="sample_weight",
+            fault=Fault.SHAPE,
+        )
     return weights
+
+
+def first_axis_groups(rows: tuple[int, ...]) -> Any:
+    """Each row's index on the first of several axes longer than 1. None if there is only one."""
+    long = [axis for axis, size in enumerate(rows) if size != 1]
+    if len(long) < 2:
+        return None
+    if not arguments.is_fixed(rows):
+        return jax.lax.broadcasted_iota(jnp.int32, rows, long[0])
+    index = np.arange(rows[long[0]], dtype=np.int32)
+    return np.broadcast_to(index.reshape(-1, *[1] * (len(rows) - long[0] - 1)), rows)
 
 
 def read_groups(
@@ -126,8 +168,8 @@ def read_groups(
     """
     if groups is None:
         return None
-    xp: Any = jnp if arguments.is_traced(groups) else np
-    values = xp.asarray(groups)
+    values = arguments.as_identifiers(groups, name)
+    xp: Any = jnp if arguments.is_traced(values) else np
     shape = values.shape[: len(rows)]
     if math.prod(shape) != values.size or any(
         size != wanted and (size != 1 or axis == 0)
@@ -140,7 +182,16 @@ def read_groups(
     return xp.broadcast_to(codes.reshape(shape + (1,) * (len(rows) - len(shape))), rows)
 
 
+@np.errstate(invalid="ignore")
+def _whole_as_integers(labels: np.ndarray) -> Any:
+    """Spares float labels that are all whole the programs for soft ones."""
+    whole = labels.astype(np.int32)
+    return whole if np.array_equal(whole, labels) else labels
+
+
 def _within(values: Any, count: int, xp: Any) -> Any:
+    if values.dtype == object:
+        values = arguments.as_array(values, "by")
     if values.dtype.kind not in "biuf":
         raise arguments.bad_option("count", "is for integers. Leave it out for other identifiers.")
     values = values.astype(float)

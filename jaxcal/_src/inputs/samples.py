@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import Predictions
@@ -44,14 +45,18 @@ class Samples(NamedTuple):
     """Checked data. A row that is invalid has weight zero here, and clears `valid`.
 
     Attributes:
-        labels: int32 indices, or `(..., k)` distributions.
-        raw: The predictions as given. Rows of weight zero may hold anything.
+        labels: int32 indices, or `(..., k)` distributions. Binary labels given as floats are
+            distributions too.
+        raw: The predictions, with two columns read as binary. Rows of weight zero may hold
+            anything.
         summary: That of `raw` and `labels`, if `raw` holds `(..., k)` logits; else None.
         weights: Finite and not negative. Sampling weights sum to their `effective_size`.
         valid: Whether all rows of nonzero weight keep the rules.
         floored: Whether a true label has probability 0, so that log loss depends on `eps`.
         groups: Each row's group, from 0 and below the number of rows; or None.
-        weight_kind: How to read the weights.
+        weight_kind: How the weights were given.
+        is_sampling: Whether they are sampling weights. It is traced if they were bare.
+        is_ambiguous: Whether they were bare whole numbers, some above 1. Traced likewise.
     """
 
     labels: jax.Array
@@ -62,15 +67,12 @@ class Samples(NamedTuple):
     floored: jax.Array
     groups: jax.Array | None = None
     weight_kind: WeightKind = WeightKind.COUNTS
-
-    @property
-    def is_sampling(self) -> bool:
-        return self.weight_kind is not WeightKind.COUNTS
+    is_sampling: jax.Array | np.bool_ = np.False_
+    is_ambiguous: jax.Array | np.bool_ = np.False_
 
     @property
     def has_fractional_counts(self) -> jax.Array:
-        """Whether weights are read as counts of rows, and some are not whole numbers."""
-        return jnp.any(self.weights != jnp.round(self.weights)) & (not self.is_sampling)
+        return jnp.zeros((), bool)  # GOING
 
     @property
     def effective_size(self) -> jax.Array:

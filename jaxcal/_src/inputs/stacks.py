@@ -26,6 +26,7 @@ def read_stack(
     eps: float = EPS,
     *,
     groups: Data = None,
+    clustered: bool = False,
     member: str = "checkpoint",
 ) -> Inputs:
     """Inputs whose predictions have a first axis of members, which share all else.
@@ -61,7 +62,9 @@ def read_stack(
     elif isinstance(given, Binary):
         stand_in = Binary(zeros)
     try:
-        one = read_inputs(y_true, *as_given(stand_in), sample_weight, eps, groups=groups)
+        one = read_inputs(
+            y_true, *as_given(stand_in), sample_weight, eps, groups=groups, clustered=clustered
+        )
     except InputError as error:
         raise error.within(f"For each of the {len(values)} {member}s: ") from None
     layout = Binary(values) if one.predictions.is_binary else Multiclass(values, axis)

@@ -12,7 +12,7 @@ from jaxcal._src.inputs.arguments import Data, Scalar
 class Binary(Record):
     """Scores of which each answers its own yes/no question, as in a map or a multi-label output.
 
-    Pass it as `y_pred` or `logits`. Labels have the shape of `x`, and hold 0 or 1. Without it,
+    Pass it as `y_pred` or `logits`. Labels have the shape of `x`, and lie in [0, 1]. Without it,
     the last axis of a matrix is read as classes.
 
     Attributes:
@@ -74,16 +74,35 @@ class Projected(Record):
 class SamplingWeights(Record):
     """Inverse-probability or importance weights, whose scale means nothing.
 
-    Pass it as `sample_weight`. Bare weights count rows. These count as (Σw)² / Σw² rows (Kish,
-    1965) in penalties and smoothing, and give tests and intervals their sampling variance.
+    Pass it as `sample_weight`. They count as (Σw)² / Σw² rows (Kish, 1965) in penalties and
+    guards, and give tests and intervals their sampling variance. Bare weights are read so if any
+    has a fraction.
 
     Attributes:
         w: The weights. A row of weight zero is not there.
 
     Example:
         >>> y, p = [0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]
-        >>> print(jaxcal.fit_platt(y, p, sample_weight=jaxcal.SamplingWeights([0.25] * 4)).items)
+        >>> print(jaxcal.fit_platt(y, p, sample_weight=jaxcal.SamplingWeights([10] * 4)).items)
         4
+    """
+
+    w: Data
+
+
+class Counts(Record):
+    """Frequency weights: each row stands for that many independent rows.
+
+    Pass it as `sample_weight`. Means and fits read bare whole numbers so too, but tests and
+    intervals refuse them until they are wrapped in this or in `SamplingWeights`.
+
+    Attributes:
+        w: The counts. A row of count zero is not there.
+
+    Example:
+        >>> y, p = [0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]
+        >>> print(jaxcal.fit_platt(y, p, sample_weight=jaxcal.Counts([10] * 4)).items)
+        40
     """
 
     w: Data
@@ -91,15 +110,30 @@ class SamplingWeights(Record):
 
 @jax.tree_util.register_static
 class WeightKind(enum.Enum):
-    """Whether weights count rows, are `SamplingWeights`, or are those and keep their scale."""
+    """How weights are read.
+
+    Attributes:
+        COUNTS: As repeated rows. A mask is so too.
+        SAMPLING: As sampling weights.
+        SCALED: As sampling weights that keep their scale.
+        BARE: As sampling weights if any has a fraction, and otherwise as counts.
+    """
 
     COUNTS = enum.auto()
     SAMPLING = enum.auto()
     SCALED = enum.auto()
+    BARE = enum.auto()
+
+
+class KnownWeights(Record):
+    """Weights on their way from one of jaxcal's functions to another, with their kind."""
+
+    w: Data
+    kind: WeightKind = static()
 
 
 Scores: TypeAlias = Data | Binary | Multiclass | Projected
 """What `y_pred` and `logits` take."""
 
-Weights: TypeAlias = Data | SamplingWeights
+Weights: TypeAlias = Data | Counts | SamplingWeights
 """What `sample_weight` takes."""

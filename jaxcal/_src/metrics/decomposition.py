@@ -10,10 +10,8 @@ from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
-from jaxcal._src.passes.floor import floor_matters
 from jaxcal._src.solvers.intercept import (
     InterceptOptimum,
-    counts_matter,
     find_optimum_with_intercept,
     shift_matters,
 )
@@ -42,7 +40,7 @@ def loss_decomposition(
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
         logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
-        eps: The floor of a probability before its logarithm. Logits are never floored.
+        eps: What a probability of 0 is read as, in a row whose true label has one.
         intercept: Also fit a bias for each class, so that a shift of the logits counts as
             calibration. Class weights, downsampling and a new base rate all cause one.
 
@@ -84,7 +82,7 @@ def ts_refinement_loss(
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
         logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
-        eps: The floor of a probability before its logarithm. Logits are never floored.
+        eps: What a probability of 0 is read as, in a row whose true label has one.
         intercept: Also fit a bias for each class, so that a shift of the logits counts as
             calibration. Class weights, downsampling and a new base rate all cause one.
 
@@ -120,7 +118,7 @@ def calibration_loss(
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
         logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
-        eps: The floor of a probability before its logarithm. Logits are never floored.
+        eps: What a probability of 0 is read as, in a row whose true label has one.
         intercept: Also fit a bias for each class, so that a shift of the logits counts as
             calibration. Class weights, downsampling and a new base rate all cause one.
 
@@ -140,7 +138,6 @@ def calibration_loss(
     )["calibration_loss"]
 
 
-@calls.uses_eps
 def decompose_samples(samples: Samples, intercept: bool = False) -> calls.Flagged:
     """`loss_decomposition` on checked data, as a kernel."""
     solve = find_optimum_with_intercept if intercept else find_optimum
@@ -149,18 +146,11 @@ def decompose_samples(samples: Samples, intercept: bool = False) -> calls.Flagge
 
 def flag_optimum(samples: Samples, optimum: Optimum | InterceptOptimum) -> calls.Flagged:
     """The decomposition at a solver's optimum, with its cautions."""
+    flags = {Caution.INFINITE_LOSS: samples.floored}
     if isinstance(optimum, InterceptOptimum):
-        parts = from_optimum(optimum) | {"optimal_bias": optimum.bias}
-        cautions = {
-            Caution.FLOOR: floor_matters(samples, optimum.beta, optimum.bias),
-            Caution.WEIGHTS_AS_COUNTS: counts_matter(samples, optimum),
-        }
-        return calls.Flagged(parts, cautions)
-    cautions = {
-        Caution.FLOOR: floor_matters(samples, optimum.beta),
-        Caution.SHIFT: shift_matters(samples, optimum),
-    }
-    return calls.Flagged(from_optimum(optimum), cautions)
+        return calls.Flagged(from_optimum(optimum) | {"optimal_bias": optimum.bias}, flags)
+    flags[Caution.SHIFT] = shift_matters(samples, optimum)
+    return calls.Flagged(from_optimum(optimum), flags)
 
 
 def from_optimum(optimum: Optimum | InterceptOptimum) -> Decomposition:

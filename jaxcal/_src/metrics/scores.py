@@ -13,7 +13,6 @@ from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls, softmax, tiles
-from jaxcal._src.passes.floor import floor_matters
 
 Loss = Callable[..., jax.Array]
 """A weighted mean over rows, called as `log_loss` is."""
@@ -34,7 +33,7 @@ def log_loss(
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
         logits: Logits instead, in the same forms, or `Projected`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
-        eps: The floor of a probability before its logarithm. Logits are never floored.
+        eps: What a probability of 0 is read as, in a row whose true label has one.
 
     Returns:
         A scalar. Under `jit` it is NaN if the input is invalid.
@@ -53,7 +52,7 @@ def log_loss(
 def brier_score(
     y_true: Data, y_pred: Scores = None, *, logits: Scores = None, sample_weight: Weights = None
 ) -> jax.Array:
-    """The mean of (p - y)²: for class 1 if binary, and summed over the columns of `(..., k)`.
+    """The mean of (p - y)²: for class 1 of two, and summed over more classes.
 
     Args:
         y_true: Labels: class indices, or one-hot or soft rows.
@@ -62,7 +61,7 @@ def brier_score(
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
 
     Returns:
-        A scalar: from 0 to 1 if binary, else from 0 to 2. Under `jit` it is NaN if the input is
+        A scalar: from 0 to 1 for two classes, else from 0 to 2. Under `jit` it is NaN if the input is
         invalid.
 
     References:
@@ -109,9 +108,7 @@ def row_losses(
         [0.25   0.0625 0.    ]
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=loss in ROW_LOSSES)
-    losses, report = calls.execute(_row_losses, inputs, loss=loss)
-    calls.announce(report, inputs, uses_eps=loss is log_loss)
-    return losses
+    return calls.run(_row_losses, inputs, loss=loss)
 
 
 def row_losses_of(samples: Samples, loss: Loss) -> jax.Array:
@@ -133,22 +130,23 @@ def row_losses_of(samples: Samples, loss: Loss) -> jax.Array:
 def is_mean_of_rows(samples: Samples, loss: Loss) -> jax.Array:
     """Row by row, a calibration error would be |y - p|, which rewards overconfidence."""
     data = samples.labels, samples.predictions
-    whole = calls.call_with(loss, *data, sample_weight=samples.weights)
+    whole = calls.call_with(
+        loss, *data, sample_weight=samples.weights, weight_kind=samples.weight_kind
+    )
     by_rows = samples.mean(row_losses_of(samples, loss))
     return jnp.isclose(by_rows, whole, rtol=1e-3, atol=1e-6, equal_nan=True)
 
 
 def _row_losses(samples: Samples, *, loss: Loss) -> calls.Flagged:
-    flags: calls.Flags = {Caution.FLOOR: floor_matters(samples)} if loss is log_loss else {}
+    flags: calls.Flags = {Caution.INFINITE_LOSS: samples.floored} if loss is log_loss else {}
     if loss not in ROW_LOSSES:
         flags[Fault.NOT_A_MEAN] = ~is_mean_of_rows(samples, loss)
     return calls.Flagged(calls.PerRow(row_losses_of(samples, loss)), flags)
 
 
-@calls.uses_eps
 def _log_loss(samples: Samples) -> calls.Flagged:
     mean = samples.mean(row_losses_of(samples, log_loss))
-    return calls.Flagged(mean, {Caution.FLOOR: floor_matters(samples)})
+    return calls.Flagged(mean, {Caution.INFINITE_LOSS: samples.floored})
 
 
 def _brier_score(samples: Samples) -> jax.Array:

@@ -1,24 +1,23 @@
 """The one way in: checks inputs, runs a kernel, and turns failure into NaN, error or warning."""
 
-import contextvars
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.extend.core import get_opaque_trace_state
 
 from jaxcal._src.base.errors import Fault
+from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled, fetch
-from jaxcal._src.base.status import Caution, Status, warn, warn_of, warn_of_floor
+from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.inputs import padding
+from jaxcal._src.inputs.handing import call_with
 from jaxcal._src.inputs.padding import PerRow
 from jaxcal._src.inputs.reading import Inputs
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.inputs.scores import call_with
-from jaxcal._src.passes.diagnosis import REFUSALS, describe, find_cause, first_rows, refusal
+from jaxcal._src.passes.diagnosis import describe, find_cause, first_rows, refusal
 from jaxcal._src.passes.faults import prepare
 
 __all__ = ["PerRow", "call_with", "describe", "fetch", "find_cause", "first_rows"]
@@ -26,16 +25,10 @@ __all__ = ["PerRow", "call_with", "describe", "fetch", "find_cause", "first_rows
 T = TypeVar("T")
 
 Flags = dict[Any, Any]
-"""Maps a `Caution`, or a `Fault` among `REFUSALS`, to whether it holds."""
+"""Maps a `Caution`, or a `Fault` among `diagnosis.REFUSALS`, to whether it holds."""
 
 Advice = dict[Status | Caution, str]
 """A call's own words for some of its warnings."""
-
-# A report's second entry has a bit for each flag, after one for a floored true label.
-_BITS = {flag: 2 << place for place, flag in enumerate([*Caution, *REFUSALS])}
-
-# The trace in which `overhear` is listening, and the reports that it has heard.
-_listener: contextvars.ContextVar[tuple[object, list[jax.Array]]] = contextvars.ContextVar("ear")
 
 
 class Flagged(NamedTuple):
@@ -48,74 +41,81 @@ class Flagged(NamedTuple):
     cautions: Flags
 
 
+class Diagnostics(Record):
+    """A status and flags, returned beside a result. They are one array, to be fetched at once.
+
+    Attributes:
+        table: On its last axis, the status and then 0 or 1 for each of `keys`.
+        keys: The cautions and faults that the kernel looked for.
+    """
+
+    table: jax.Array
+    keys: tuple[Caution | Fault, ...] = static()
+
+    @classmethod
+    def of(cls, status: Any, flags: Flags) -> "Diagnostics":
+        columns = [jnp.asarray(x, jnp.int32) for x in (status, *flags.values())]
+        return cls(jnp.stack(jnp.broadcast_arrays(*columns), axis=-1), tuple(flags))
+
+    @property
+    def status(self) -> jax.Array:
+        return self.table[..., 0]
+
+    @property
+    def flags(self) -> Flags:
+        return {key: self.table[..., at] > 0 for at, key in enumerate(self.keys, 1)}
+
+    def merged(self) -> "Diagnostics":
+        """The diagnostics of a batch as one: the most serious status, and every flag."""
+        return Diagnostics(self.table.max(axis=tuple(range(self.table.ndim - 1))), self.keys)
+
+    def fetched(self) -> "Diagnostics | None":
+        """The same on the host, or None if they are being traced."""
+        table = fetch(self.table)
+        return None if table is None else Diagnostics(table, self.keys)
+
+
 def run(kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any) -> Any:
     """Computes `kernel(samples, *args, **options)` under the failure rules.
 
     `args` are traced and `options` are static. Host inputs are padded, so mark any argument or
     result with one entry a sample as `PerRow`.
     """
-    result, report = execute(kernel, inputs, *args, **options)
-    announce(report, inputs, uses_eps=getattr(kernel, "uses_eps", False))
+    result, diagnostics = execute(kernel, inputs, *args, **options)
+    announce(diagnostics, inputs)
     return result
 
 
-def uses_eps(kernel: T) -> T:
-    """Marks a kernel whose result depends on `eps` when a true label has probability 0."""
-    kernel.uses_eps = True  # type: ignore[attr-defined]
+def uses_eps(kernel: T) -> T:  # GOING
     return kernel
 
 
 def execute(
     kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any
-) -> tuple[Any, jax.Array]:
-    """Like `run`, but returns the report for the caller to `announce`."""
+) -> tuple[Any, Diagnostics]:
+    """Like `run`, but returns the diagnostics for the caller to `announce`."""
     padded, args = padding.pad(inputs, args)
     stored = not isinstance(inputs.predictions.values, jax.core.Tracer)
-    result, report = compiled(_execute, padded, args, kernel=kernel, stored=stored, **options)
-    return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), report
+    result, diagnostics = compiled(_execute, padded, args, kernel=kernel, stored=stored, **options)
+    return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), diagnostics
 
 
 def _execute(
     inputs: Inputs, args: Any, *, kernel: Any, stored: bool, **options: Any
-) -> tuple[Any, jax.Array]:
+) -> tuple[Any, Diagnostics]:
     samples = prepare(inputs, is_stored=stored)
     return conclude(kernel(samples, *args, **options), samples)
 
 
-def conclude(result: Any, samples: Samples) -> tuple[Any, jax.Array]:
-    """Voids the result of invalid input, and packs its status and cautions in one array."""
-    result, cautions = result if isinstance(result, Flagged) else (result, {})
-    faults = [holds for flag, holds in cautions.items() if isinstance(flag, Fault)]
-    valid = functools.reduce(lambda valid, holds: valid & ~holds, faults, samples.valid)
+def conclude(result: Any, samples: Samples) -> tuple[Any, Diagnostics]:
+    """Makes the result of invalid input NaN, and gathers its diagnostics."""
+    result, flags = result if isinstance(result, Flagged) else (result, {})
+    # A broken rule of the input layer comes before any that the kernel found.
+    faults = {key: holds & samples.valid for key, holds in flags.items() if isinstance(key, Fault)}
+    valid = functools.reduce(lambda valid, holds: valid & ~holds, faults.values(), samples.valid)
     result = void_unless(valid, result)
     status = jnp.where(valid, status_of(result), Status.INVALID_INPUT)
-    bits = samples.floored + sum(_BITS[flag] * holds for flag, holds in cautions.items())
-    # A broken rule of the input layer comes before any that the kernel found.
-    return result, jnp.stack([status, bits * samples.valid if faults else bits]).astype(jnp.int32)
-
-
-def flags_in(bits: jax.Array | np.ndarray) -> Flags:
-    """The flags of a report's second entry."""
-    return {flag: bits & bit != 0 for flag, bit in _BITS.items()}
-
-
-def merge(reports: jax.Array) -> jax.Array:
-    """One report for a stack of them: the most serious status, and every flag."""
-    with jax.numpy_dtype_promotion("standard"):
-        return jnp.stack([jnp.max(reports[:, 0]), jnp.bitwise_or.reduce(reports[:, 1])])
-
-
-def overhear(function: Callable[[], T]) -> tuple[T, jax.Array]:
-    """Traces a user's function, and merges the reports of the jaxcal calls that it makes.
-
-    Calls inside a transformation of its own, such as `jit` or `vmap`, are not heard.
-    """
-    heard = [jnp.zeros(2, jnp.int32)]
-    token = _listener.set((get_opaque_trace_state(), heard))
-    try:
-        return function(), merge(jnp.stack(heard))
-    finally:
-        _listener.reset(token)
+    return result, Diagnostics.of(status, flags | faults)
 
 
 def is_status(path: Any) -> bool:
@@ -143,54 +143,36 @@ def void_unless(valid: jax.Array, result: T) -> T:
 
 
 def announce(
-    report: jax.Array | np.ndarray,
+    diagnostics: Diagnostics,
     inputs: Inputs,
     *,
-    uses_eps: bool,
     subject: str = "",
     forgive_predictions: bool = False,
     advice: Advice | None = None,
+    uses_eps: bool = False,  # GOING
 ) -> None:
-    """Raises or warns as the report demands. When traced, it only tells `overhear`.
+    """Raises or warns as the diagnostics demand. When they are traced, it does nothing.
 
     Args:
-        report: From `conclude`.
+        diagnostics: From `conclude`.
         inputs: To search for the cause of a failure.
-        uses_eps: Whether to warn of a true label whose probability was floored.
         subject: A prefix for messages, such as the name of a head.
         forgive_predictions: Only warn of invalid predictions, as of a run that diverged.
         advice: Words to use in place of the usual ones.
     """
-    trace, heard = _listener.get((None, None))
-    if heard is not None and trace == get_opaque_trace_state():
-        floored = (report[1] & 1) * (_BITS[Caution.FLOOR] if uses_eps else 0)
-        heard.append(jnp.stack([report[0], report[1] & ~1 | floored]))
+    if (table := fetch(diagnostics.table)) is None:
         return
-    if (fetched := report if isinstance(report, np.ndarray) else fetch(report)) is None:
-        return
-    status, bits = fetched.tolist()
+    status, *holds = table.tolist()
+    flags = list(itertools.compress(diagnostics.keys, holds))
     if status == Status.INVALID_INPUT:
-        faults = [fault for fault in REFUSALS if bits & _BITS[fault]]
+        faults = [flag for flag in flags if isinstance(flag, Fault)]
         error = refusal(faults[0]) if faults else find_cause(inputs)
         if not (forgive_predictions and error.argument == inputs.predictions.name):
             raise error.within(subject)
         warn(f"{subject}INVALID_INPUT: {error}", Status.INVALID_INPUT)
         return
-    if bits:
-        warn_of_cautions(bits, inputs.predictions.eps if uses_eps else None, subject, advice)
-    warn_of(status, subject, advice)
-
-
-def warn_of_cautions(
-    bits: int, eps: float | None, subject: str = "", advice: Advice | None = None
-) -> None:
-    """Warns of a report's cautions, and of a floored true label if `eps` is given."""
-    if bits & 1 and eps is not None:
-        warn_of_floor(eps, subject)
-        bits &= ~_BITS[Caution.FLOOR]
-    for caution in Caution:
-        if bits & _BITS[caution]:
-            warn_of(caution, subject, advice)
+    for cause in (*flags, status):
+        warn_of(cause, subject, advice)
 
 
 def member(batch: T, index: Any) -> T:

@@ -33,8 +33,7 @@ _WORDS = {
     Fault.NOT_WHOLE: "is NaN or not a whole number in row {row}. " + _SWAPPED,
     Fault.OUT_OF_RANGE: "is out of range in row {row}: labels must be from 0 to {last}.",
     Fault.SOFT_BINARY: (
-        "is between 0 and 1 in row {row}, and binary labels must be 0 or 1. For soft labels, give "
-        "both arguments two columns, as np.stack([1 - y, y], -1) and np.stack([1 - p, p], -1)."
+        "is between 0 and 1 in row {row}, while every score is 0 or 1. " + _SWAPPED
     ),
     Fault.MULTI_HOT: (
         "is not a distribution in row {row}: it marks several classes, or none. For multi-label "
@@ -53,7 +52,17 @@ REFUSALS = {
         "has only one outcome in the rows that count, and the result needs both. With more than "
         "two classes, the outcome is whether the top label is right.",
     ),
-    Fault.GROUPS: ("groups", "must name two groups or more among the rows that count."),
+    Fault.GROUPS: (
+        "groups",
+        "must name two groups or more among the rows that count. With several sample axes, it "
+        "defaults to the first.",
+    ),
+    Fault.WEIGHT_KIND: (
+        "sample_weight",
+        "holds whole numbers above 1, which may be counts or sampling weights, and this result "
+        "depends on which. Pass jaxcal.Counts(w) if a row stands for that many observations, or "
+        "jaxcal.SamplingWeights(w) if it was sampled with a chance proportional to 1 / w.",
+    ),
     Fault.NO_WEIGHT: ("y_true", "must have two rows or more that count."),
     Fault.OPTION: ("confidence", "must be between 0 and 1."),
     Fault.NOT_FINITE: ("metric", "has no finite result on these rows. Call it alone to see why."),

@@ -1,15 +1,17 @@
 """The rules for values, each as a mask of the rows that break it. `prepare` applies them."""
 
+import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.numerics import ratio
-from jaxcal._src.inputs.predictions import EPS, Predictions, widen
+from jaxcal._src.inputs.predictions import Predictions, is_masked, widen
 from jaxcal._src.inputs.reading import Inputs, WeightKind
 from jaxcal._src.inputs.samples import MOST_WEIGHT, RowSummary, Samples
 from jaxcal._src.passes import reductions, summary
@@ -30,37 +32,61 @@ class Inspection(NamedTuple):
     Attributes:
         weights: As floats in the samples' shape.
         labels: int32 indices within range, or distributions, in every row.
-        summary: That of the predictions, if they are `(..., k)` logits.
+        predictions: With two columns read as binary.
+        summary: That of the predictions, if they are logits of more than two classes.
         faults: Those of weights, groups and labels, then those of the predictions.
-        true_value: The least prediction for a true class: logit or probability, as given.
+        true_logit: The least logit of a true class.
     """
 
     weights: jax.Array
     labels: jax.Array
+    predictions: Predictions
     summary: RowSummary | None
     faults: Faults
-    true_value: jax.Array
+    true_logit: jax.Array
 
 
 def prepare(inputs: Inputs, *, allow_empty: bool = False, is_stored: bool = False) -> Samples:
     """Checks the values of `inputs`, and puts them in the internal form."""
-    found, predictions = inspect(inputs, is_stored=is_stored), inputs.predictions
-    faulty = any_of(found.faults)
+    found = inspect(inputs, is_stored=is_stored)
+    predictions, faulty = found.predictions, any_of(found.faults)
     bad = faulty & (found.weights != 0)
     weights = jnp.where(faulty | (found.weights == 0), 0, found.weights)
-    if inputs.weight_kind is WeightKind.SAMPLING:
-        weights = ratio(weights, lax.stop_gradient(jnp.max(weights)))
-        weights *= ratio(jnp.sum(weights), jnp.sum(weights**2))
+    weights, is_sampling, is_ambiguous = _read_kind(weights, inputs.weight_kind)
     total = jnp.sum(jnp.where(bad, MOST_WEIGHT, weights))
     valid = (total < MOST_WEIGHT) & (allow_empty | (total > 0))
     floored = jnp.zeros((), bool)
     if not predictions.is_logits:
-        floored = jnp.any((weights > 0) & (found.true_value < min(predictions.eps, EPS)))
-    rows = found.summary and summary.blank(found.summary, weights > 0, predictions.classes)
-    groups = None if inputs.groups is None else jnp.maximum(inputs.groups, 0)
+        impossible = (weights > 0) & (found.true_logit == -jnp.inf)
+        predictions, floored = (
+            dataclasses.replace(predictions, floored=impossible),
+            impossible.any(),
+        )
     return Samples(
-        found.labels, predictions, rows, weights, valid, floored, groups, inputs.weight_kind
+        labels=found.labels,
+        raw=predictions,
+        summary=found.summary and summary.blank(found.summary, weights > 0, predictions.classes),
+        weights=weights,
+        valid=valid,
+        floored=floored,
+        groups=None if inputs.groups is None else jnp.maximum(inputs.groups, 0),
+        weight_kind=inputs.weight_kind,
+        is_sampling=is_sampling,
+        is_ambiguous=is_ambiguous,
     )
+
+
+def _read_kind(weights: jax.Array, kind: WeightKind) -> tuple[jax.Array, Any, Any]:
+    """The weights in rows, whether they are sampling weights, and whether they might be."""
+    if kind in (WeightKind.COUNTS, WeightKind.SCALED):
+        return weights, np.bool_(kind is WeightKind.SCALED), np.False_
+    most = lax.stop_gradient(jnp.max(weights, initial=0))
+    scaled = ratio(weights, most)
+    scaled *= ratio(jnp.sum(scaled), jnp.sum(scaled**2))
+    if kind is WeightKind.SAMPLING:
+        return scaled, np.True_, np.False_
+    has_fractions = jnp.any(weights != jnp.round(weights))
+    return jnp.where(has_fractions, scaled, weights), has_fractions, ~has_fractions & (most > 1)
 
 
 def any_of(masks: Faults) -> jax.Array:
@@ -104,32 +130,46 @@ def inspect(inputs: Inputs, *, is_stored: bool = False) -> Inspection:
     labels, label_faults = (_inspect_soft_labels if inputs.is_soft else _inspect_indices)(inputs)
     faults |= label_faults
     rows = None
-    if predictions.is_logits and not predictions.is_binary:
+    if predictions.is_logits and predictions.classes > 2:
         rows = summary.summarize(Source.of(predictions), labels, is_stored=is_stored)
-        faults, true_value = faults | _logit_faults(rows.top, rows.excess), rows.true_logit
+        faults, true_logit = faults | _logit_faults(rows.top, rows.excess), rows.true_logit
     else:
+        if predictions.head is not None:
+            predictions = dataclasses.replace(predictions, values=predictions.logits(), head=None)
         faults |= inspect_predictions(predictions)[1]
-        true_value = _true_value(*lax.stop_gradient((predictions, labels)), inputs.is_soft)
-    if predictions.is_logits:
-        faults["logits", Fault.TRUE_CLASS_MASKED] = _is_masked(true_value)
-    return Inspection(weights, labels, rows, faults, true_value)
+        predictions = predictions.positive_class() if predictions.classes == 2 else predictions
+        true_logit = _true_logit(*lax.stop_gradient((predictions, labels)))
+    if predictions.is_logits and not inputs.allows_infinite:
+        faults["logits", Fault.TRUE_CLASS_MASKED] = is_masked(true_logit)
+    return Inspection(weights, labels, predictions, rows, faults, true_logit)
 
 
 def _inspect_indices(inputs: Inputs) -> tuple[jax.Array, Faults]:
     given, predictions = inputs.labels, inputs.predictions
     faults: Faults = {}
     if jnp.issubdtype(given.dtype, jnp.floating):
-        given = lax.stop_gradient(given).astype(jnp.promote_types(given.dtype, jnp.float32))
-        if predictions.is_binary:
-            # Scores that are all 0 or 1 are more likely labels in the wrong place.
-            swapped = jnp.all((predictions.values == 0) | (predictions.values == 1))
-            faults["y_true", Fault.SOFT_BINARY] = (given > 0) & (given < 1) & ~swapped
+        given = given.astype(jnp.promote_types(given.dtype, jnp.float32))
+        if predictions.classes == 2:
+            return _inspect_outcomes(given, predictions)
+        given = lax.stop_gradient(given)
         faults["y_true", Fault.NOT_WHOLE] = jnp.floor(given) != given
     elif given.dtype.itemsize < 4:
         given = given.astype(jnp.int32)
     within = (given >= 0) & (given < predictions.classes)
     faults["y_true", Fault.OUT_OF_RANGE] = ~within
     return jnp.where(within, given, 0).astype(jnp.int32), faults
+
+
+def _inspect_outcomes(given: jax.Array, predictions: Predictions) -> tuple[jax.Array, Faults]:
+    within = (given >= 0) & (given <= 1)
+    faults: Faults = {("y_true", Fault.NOT_WHOLE): jnp.isnan(given)}
+    faults["y_true", Fault.OUT_OF_RANGE] = ~within
+    if predictions.columns == 1:
+        # Beside fractions, scores that are all 0 or 1 are labels in the wrong place.
+        swapped = jnp.all((predictions.values == 0) | (predictions.values == 1))
+        faults["y_true", Fault.SOFT_BINARY] = swapped & (given > 0) & (given < 1) & (given != 0.5)
+    y = jnp.where(within, given, 0).astype(predictions.dtype)
+    return jnp.stack([1 - y, y], axis=-1), faults
 
 
 def _inspect_soft_labels(inputs: Inputs) -> tuple[jax.Array, Faults]:
@@ -147,12 +187,8 @@ def _inspect_soft_labels(inputs: Inputs) -> tuple[jax.Array, Faults]:
 def _logit_faults(top: jax.Array, total: jax.Array) -> Faults:
     return {
         ("logits", Fault.NAN): (jnp.isnan(total) & (top != -jnp.inf)) | (top == jnp.inf),
-        ("logits", Fault.ALL_MASKED): _is_masked(top),
+        ("logits", Fault.ALL_MASKED): is_masked(top),
     }
-
-
-def _is_masked(logit: jax.Array) -> jax.Array:
-    return logit <= float(jnp.finfo(jnp.bfloat16).min)
 
 
 def _inspect_distribution(p: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -160,16 +196,16 @@ def _inspect_distribution(p: jax.Array) -> tuple[jax.Array, jax.Array]:
     return total, (lowest > _VALUE_SLACK) | (jnp.abs(total - 1) > _ROW_SLACK)
 
 
-def _true_value(predictions: Predictions, labels: jax.Array, is_soft: bool) -> jax.Array:
-    """For probabilities, or binary logits."""
-    values = predictions.logits() if predictions.is_logits else predictions.values
-    values = values.astype(predictions.dtype)
-    if is_soft:
-        (negated,) = reductions.reduce_last(
-            lambda p, y: (jnp.where(y > 0, -p, -jnp.inf),), (MAX,), values, labels
-        )
-        return -negated
-    if not predictions.is_binary:
-        return pick(values, labels)
-    other = -values if predictions.is_logits else predictions.complement()
-    return jnp.where(labels == 1, values, other)
+def _true_logit(predictions: Predictions, labels: jax.Array) -> jax.Array:
+    """The least logit of a true class, for probabilities or binary logits."""
+    is_soft = labels.ndim > len(predictions.sample_shape)
+    if predictions.is_binary:
+        s = predictions.exact_logits()
+        y = labels[..., 1] if is_soft else labels
+        return jnp.minimum(jnp.where(y > 0, s, jnp.inf), jnp.where(y < 1, -s, jnp.inf))
+    if not is_soft:
+        return predictions.map_rows(lambda x: pick(x, labels)).exact_logits()
+    (negated,) = reductions.reduce_last(
+        lambda z, y: (jnp.where(y > 0, -z, -jnp.inf),), (MAX,), predictions.exact_logits(), labels
+    )
+    return -negated

@@ -25,6 +25,7 @@ from jaxcal._src.passes.survey import Survey
 
 _BETA_LIMIT = 1e30
 _BETA_OF_CHANCE = -LOWEST_EXPONENT / (2 * MASK_DEPTH)  # The least β at which masks still hold.
+_GUARD_RANK = 10
 _SUBSAMPLE_FROM_ROWS = 128
 _SUBSAMPLE_FROM_ELEMENTS = 2**15
 _SUBSAMPLE_STEPS = 6
@@ -50,11 +51,35 @@ class _Search(NamedTuple):
     status: jax.Array  # MAX_ITER until the search ends.
 
 
-def find_optimum(samples: Samples, init_temp: Any = 1.0, max_iter: Any = 50) -> Optimum:
-    """Minimises the mean log loss over the temperature."""
+def find_optimum(
+    samples: Samples, init_temp: Any = 1.0, max_iter: Any = 50, *, guarded: bool = False
+) -> Optimum:
+    """Minimises the mean log loss over the temperature.
+
+    A `guarded` fit adds half a row that is a mistake, by the margin of `guard_gap`, so that its β
+    is finite. Its `refinement_loss` is that of the real rows at that β.
+    """
     rows, found = softmax.read(samples, samples.share)
     init_temp = lax.stop_gradient(jnp.asarray(init_temp, rows.top.dtype))
-    return _solve(rows, found, samples.valid, init_temp, jnp.asarray(max_iter))
+    guard = jnp.zeros(2, rows.top.dtype)
+    if guarded:
+        gap = guard_gap(found.gap, samples.weights)
+        guard = ratio(0.5, samples.total) * jnp.stack([gap > 0, gap])
+    optimum = _solve(rows, found, guard, samples.valid, init_temp, jnp.asarray(max_iter))
+    if not guarded:
+        return optimum
+    return optimum._replace(refinement_loss=optimum.refinement_loss - optimum.beta * guard[1])
+
+
+def guard_gap(gaps: jax.Array, weights: jax.Array) -> jax.Array:
+    """The tenth smallest gap between a row's top two logits; of under 20 rows, the median."""
+    counted = (weights > 0) & (gaps < MASK_DEPTH)
+    gaps, weights = jnp.where(counted, gaps, jnp.inf), jnp.where(counted, weights, 0)
+    gaps = jnp.pad(lax.stop_gradient(gaps).ravel(), (0, _GUARD_RANK), constant_values=jnp.inf)
+    negated, index = lax.top_k(-gaps, _GUARD_RANK)
+    nearest = jnp.pad(weights.ravel(), (0, _GUARD_RANK))[index]
+    rank = jnp.minimum(_GUARD_RANK, jnp.sum(weights) / 2) - 1e-3
+    return jnp.max(jnp.where((nearest > 0) & (jnp.cumsum(nearest) - nearest < rank), -negated, 0))
 
 
 def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
@@ -81,11 +106,17 @@ def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
 
 @jax.custom_jvp
 def _solve(
-    rows: Rows, found: RowSummary, valid: jax.Array, init_temp: jax.Array, max_iter: jax.Array
+    rows: Rows,
+    found: RowSummary,
+    guard: jax.Array,
+    valid: jax.Array,
+    init_temp: jax.Array,
+    max_iter: jax.Array,
 ) -> Optimum:
     mistaken = (found.margin > 0).astype(found.margin.dtype)
     per_row = [softmax.losses_of(found), found.margin, mistaken, jnp.log(found.ties)]
     total, margin, mistakes, tie_loss = softmax.weighted_sums(per_row, rows.weights)
+    mistakes, margin, at_one = mistakes + guard[0], margin + guard[1], total + guard[1]
     gap = jnp.min(jnp.where(rows.weights > 0, found.gap, jnp.inf))
 
     # Without mistakes the loss falls to that of the ties, and there is nothing to search for.
@@ -101,7 +132,7 @@ def _solve(
         low=jnp.zeros_like(unit),
         high=jnp.full_like(unit, jnp.inf),
         best_beta=jnp.where(flawless & ~flat, _limited(separating), 1),
-        best_loss=jnp.where(flawless, tie_loss, total),
+        best_loss=jnp.where(flawless, tie_loss, at_one),
         steps=jnp.int32(0),
         status=jnp.where(flawless | ~valid, limit, Status.MAX_ITER).astype(jnp.int32),
     )
@@ -112,19 +143,20 @@ def _solve(
 
     at_chance = (search.status == Status.NO_SIGNAL) & ~flawless
     beta = jnp.where(at_chance, _limited(ratio(LOSS_SLACK, margin)), search.best_beta)
-    return Optimum(beta, total, jnp.minimum(search.best_loss, total), search.status)
+    return Optimum(beta, total, jnp.minimum(search.best_loss, at_one), search.status)
 
 
 def _solve_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     optimum = _solve(*primals)
     rows, beta = primals[0], optimum.beta
 
-    def means(rows: Rows, found: RowSummary) -> list[jax.Array]:
+    def means(rows: Rows, found: RowSummary, guard: jax.Array) -> list[jax.Array]:
         per_row = softmax.losses_of(found), *softmax.scaled(rows, beta)[:2]
-        return [jnp.sum(rows.weights * x) for x in per_row]
+        total, loss, slope = (jnp.sum(rows.weights * x) for x in per_row)
+        return [total, loss + beta * guard[1], slope + beta * guard[1]]
 
     # At the optimum the slope stays 0: that fixes how β moves, and the loss ignores the move.
-    d_total, d_loss, d_slope = tiles.tangent_of(means, primals[:2], tangents[:2])
+    d_total, d_loss, d_slope = tiles.tangent_of(means, primals[:3], tangents[:3])
     with jax.numpy_dtype_promotion("standard"):
         curvature = jnp.sum(rows.weights * softmax.scaled(rows, beta).curvature)
         d_beta = d_slope * jnp.where(optimum.status == Status.OK, -ratio(beta, curvature), 0)
