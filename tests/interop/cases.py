@@ -190,6 +190,8 @@ OTHERS = {
     "bootstrap": lambda d: jaxcal.bootstrap(key(), jaxcal.roc_auc, **d.two, draws=100),
     "compare": lambda d: jaxcal.compare(key(), jaxcal.log_loss, **d.stack, groups=d.groups),
     "by_group": lambda d: jaxcal.by_group(jaxcal.brier_score, d.groups % 2, **d.two, count=2),
+    "net_benefit": lambda d: jaxcal.net_benefit(**d.two),
+    "risk_coverage": lambda d: jaxcal.risk_coverage(**d.many),
     "assign_folds": lambda d: jaxcal.assign_folds(key(), len(d.y), stratify=d.y, mask=d.yes),
     "tibshirani_bias": lambda d: jaxcal.tibshirani_bias(d.z[:5]),
     "bootstrap_bias": lambda d: jaxcal.bootstrap_bias(key(), d.z, sample_weight=d.w),
