@@ -2,17 +2,17 @@
 
 import typing
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if typing.TYPE_CHECKING:
     from jaxcal._src.public import *
 else:
     # The names load on first use, so that the command can answer Ctrl-C while JAX is imported.
     def __getattr__(name: str) -> object:
-        from jaxcal._src import public
+        if name == "__all__" or not name.startswith("_"):
+            from jaxcal._src.public import _NAMES
 
-        names = sorted(key for key in vars(public) if not key.startswith("_"))
-        globals().update({key: getattr(public, key) for key in names}, __all__=names)
+            globals().update(_NAMES, __all__=sorted(_NAMES))
         if name not in globals():
             raise AttributeError(f"module 'jaxcal' has no attribute {name!r}")
         return globals()[name]

@@ -1,8 +1,17 @@
-"""Runs the command as `python -m jaxcal`."""
+"""The process of the `jaxcal` command, and of `python -m jaxcal`."""
 
 import sys
+from typing import NoReturn
 
 from jaxcal.cli import main
 
-if __name__ == "__main__":
+
+def run() -> NoReturn:
+    """Runs the command and exits."""
+    # The library imports Flax to register with it, which would slow every start for nothing.
+    sys.modules.setdefault("flax", None)  # type: ignore[arg-type]
     sys.exit(main())
+
+
+if __name__ == "__main__":
+    run()

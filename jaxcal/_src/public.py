@@ -12,6 +12,9 @@ from jaxcal._src.metrics import *
 from jaxcal._src.resampling import *
 from jaxcal._src.selection import *
 from jaxcal._src.storage import *
+from jaxcal._src.storage import old_names as _old_names
 from jaxcal._src.training import *
 
-_serialization.register_results(*globals().values())
+_NAMES = {name: thing for name, thing in globals().items() if not name.startswith("_")}
+_serialization.publish(_NAMES)
+_old_names.install(_NAMES)

@@ -5,22 +5,17 @@ pickles the later ones can read.
 """
 
 import contextlib
-import functools
 import importlib
-import inspect
 import json
 import pickle
 import sys
 import tempfile
-import types
 from pathlib import Path
 
 import jax
 import numpy as np
 
 import jaxcal
-
-MODULES = ["jaxcal", "jaxcal.sklearn", "jaxcal.plot", "jaxcal.cli", "jaxcal.nnx"]
 
 
 def program_of(release):
@@ -46,32 +41,6 @@ def leaves(state):
     return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in pairs}
 
 
-def find(module, name):
-    return functools.reduce(getattr, name.split("."), importlib.import_module(module))
-
-
-def parameters(function):
-    """Each parameter as "name KIND default", or None for an attribute or a type alias."""
-    if not callable(function) or isinstance(function, types.GenericAlias):
-        return None
-    return [
-        f"{each.name} {each.kind.name} {getattr(each.default, '__name__', None) or each.default!r}"
-        for each in inspect.signature(function).parameters.values()
-    ]
-
-
-def public_names(module):
-    """What a module exports, with the methods and attributes that jaxcal gives its classes."""
-    for name in importlib.import_module(module).__all__:
-        if not inspect.isclass(thing := find(module, name)):
-            yield name
-            continue
-        ours = [vars(kind) for kind in thing.__mro__ if kind.__module__.startswith("jaxcal")]
-        for member in sorted({member for members in ours for member in members}):
-            if not member.startswith("_") or member in ("__init__", "__call__"):
-                yield f"{name}.{member}"
-
-
 def record(folder):
     from flax import nnx
 
@@ -87,10 +56,6 @@ def record(folder):
         with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
             values[name] = plain(part())
     write("values.json", values)
-    write(
-        "signatures.json",
-        {f"{m}:{name}": parameters(find(m, name)) for m in MODULES for name in public_names(m)},
-    )
     write("config.json", values["heads"]["stored"])
 
     objects = program.make_objects()

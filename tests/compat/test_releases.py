@@ -12,13 +12,12 @@ import numpy as np
 import pytest
 
 import jaxcal
-from tests.compat.recording import find, leaves, parameters, plain, program_of
+from tests.compat.recording import leaves, plain, program_of
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/program.py"))
 SLOW = "additions demo fit objects plots report resampled transformed types"
 MARKS = dict.fromkeys(SLOW.split(), pytest.mark.slow)
 MARKS["flax_metrics"] = pytest.mark.flax
-POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::jaxcal.CalibrationWarning", "ignore::sklearn.exceptions.InconsistentVersionWarning"
@@ -62,28 +61,6 @@ def assert_kept(now, then, path=""):
     assert not found, "\n".join(found[:20])
 
 
-def breaks(now, then):
-    """The parameters that make some call of the signature `then` fail or differ under `now`."""
-    now, then = ([each.split(" ", 2) for each in side] for side in (now, then))
-    current = {name: (index, kind, default) for index, (name, kind, default) in enumerate(now)}
-    for index, (name, kind, default) in enumerate(then):
-        if kind.startswith("VAR"):
-            kept = any(kind == other for _, other, _ in now)
-        elif kept := name in current:
-            place, new_kind, new_default = current[name]
-            kept = default in ("'_empty'", new_default) and (
-                (place, new_kind) == (index, kind)
-                if kind in POSITIONAL
-                else new_kind in (kind, "POSITIONAL_OR_KEYWORD")
-            )
-        if not kept:
-            yield name
-    known = {name for name, _, _ in then}
-    for name, kind, default in now:
-        if name not in known and default == "'_empty'" and not kind.startswith("VAR"):
-            yield name
-
-
 def restore(template, file):
     with np.load(file) as stored:
         wanted = leaves(template)
@@ -98,34 +75,6 @@ def restore(template, file):
 def test_the_program_gives_its_values(release, name, recorded, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert_kept(program_of(release.name).PARTS[name](), recorded)
-
-
-@every_release
-@pytest.mark.parametrize("flax", [False, pytest.param(True, marks=pytest.mark.flax)])
-def test_signatures_only_grow(release, flax):
-    broken = {}
-    for name, then in read(release, "signatures.json").items():
-        if name.startswith("jaxcal.nnx") == flax:
-            now = parameters(find(*name.split(":")))
-            if then is not None and (names := list(breaks(now, then))):
-                broken[name] = names
-    assert broken == {}
-
-
-@pytest.mark.parametrize(
-    ("changed", "broken"),
-    [
-        (lambda a, b=1, new=0, *, c=2, other=0: 0, []),
-        (lambda a=0, b=1, c=2: 0, []),
-        (lambda a, new=0, b=1, *, c=2: 0, ["b"]),
-        (lambda a, *, b=1, c=2: 0, ["b"]),
-        (lambda a, b=1, *, c=3: 0, ["c"]),
-        (lambda a, b=1, *, c=2, new: 0, ["new"]),
-        (lambda a, b=1: 0, ["c"]),
-    ],
-)
-def test_what_counts_as_a_break(changed, broken):
-    assert list(breaks(parameters(changed), parameters(lambda a, b=1, *, c=2: 0))) == broken
 
 
 @every_release

@@ -1,72 +1,86 @@
-"""Makes jaxcal's pytrees known to `jax.export` and `flax.serialization`."""
+"""Makes jaxcal's pytrees known to `pickle`, `jax.export` and `flax.serialization`."""
 
 import ast
 import contextlib
 import dataclasses
-import importlib.machinery
-import sys
-import weakref
-from types import ModuleType
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jax import export
 
-_FLAX = "flax.serialization"
-_records: weakref.WeakSet[type] = weakref.WeakSet()
+try:  # Flax knows only the classes that are registered with it, whenever the user imports it.
+    from flax import serialization as flax
+except Exception:  # It is missing, or does not work with this jax.
+    flax = None  # type: ignore[assignment]
+
+
+def publish(public: Mapping[str, Any]) -> None:
+    """Has the public objects stored as `jaxcal.<name>`, so that private modules can move."""
+    for name, thing in public.items():
+        if getattr(thing, "__module__", "").startswith("jaxcal._src."):
+            thing.__module__ = "jaxcal"
+        if isinstance(thing, type) and issubclass(thing, tuple):  # Flax reads these by itself.
+            with contextlib.suppress(ValueError):  # The name is taken if jaxcal is imported again.
+                export.register_namedtuple_serialization(thing, serialized_name=f"jaxcal.{name}")
 
 
 def register_record(cls: type) -> None:
     """Registers a dataclass that is a pytree, and whose static fields are literals."""
+    module = "jaxcal" if cls.__module__.startswith("jaxcal._src.") else cls.__module__
+    _tell_export(cls, cls, f"{module}.{cls.__qualname__}")
+    if flax is not None:
+        flax.register_serialization_state(cls, _to_state_dict, _from_state_dict, override=True)
+
+
+def register_old_name(cls: type, name: str) -> None:
+    """Has `jax.export` read another name as `cls`. It allows one a type, hence the stand-in."""
+    _tell_export(type(cls.__name__, (), {}), cls, name)
+
+
+def _tell_export(key: type, cls: type, name: str) -> None:
+    def describe(values: Sequence[Any]) -> bytes:
+        static = dict(zip(_names(cls, static=True), values, strict=True))
+        return repr({"leaves": _names(cls, static=False), "static": static}).encode()
+
     with contextlib.suppress(ValueError):  # A class that is defined again finds its name taken.
         export.register_pytree_node_serialization(
-            cls,
-            serialized_name=f"{cls.__module__}.{cls.__qualname__}",
-            serialize_auxdata=lambda fields: repr(fields).encode(),
+            key,
+            serialized_name=name,
+            serialize_auxdata=describe,
             deserialize_auxdata=lambda text: ast.literal_eval(text.decode()),
+            from_children=functools.partial(_from_export, cls),
         )
-    _records.add(cls)
-    if _FLAX in sys.modules:
-        _tell_flax(sys.modules[_FLAX], cls)
 
 
-def register_results(*candidates: object) -> None:
-    """Registers the named tuples among `candidates`. Flax reads those by itself."""
-    for cls in candidates:
-        if isinstance(cls, type) and issubclass(cls, tuple):
-            name = f"jaxcal.{cls.__name__}"
-            with contextlib.suppress(ValueError):  # As above.
-                export.register_namedtuple_serialization(cls, serialized_name=name)
+def _from_export(cls: type, stored: Any, children: Sequence[Any]) -> Any:
+    """A record with the structure that was exported. Fields added since have their defaults."""
+    if isinstance(stored, tuple):  # 0.2.0 wrote no names, and had no keyword-only fields.
+        stored = {
+            "leaves": _names(cls, static=False, positional=True),
+            "static": dict(zip(_names(cls, static=True, positional=True), stored, strict=False)),
+        }
+    return cls(**dict(zip(stored["leaves"], children, strict=False)), **stored["static"])
 
 
-def _tell_flax(flax: ModuleType, cls: type) -> None:
-    names = [field.name for field in dataclasses.fields(cls) if not field.metadata.get("static")]
-
-    def leaves(record: Any) -> dict[str, Any]:
-        return {name: getattr(record, name) for name in names}
-
-    flax.register_serialization_state(
-        cls,
-        lambda record: flax.to_state_dict(leaves(record)),
-        lambda like, state: dataclasses.replace(like, **flax.from_state_dict(leaves(like), state)),
-        override=True,
-    )
+def _names(cls: type, *, static: bool, positional: bool = False) -> list[str]:
+    return [
+        field.name
+        for field in dataclasses.fields(cls)
+        if field.metadata.get("static", False) == static and not (positional and field.kw_only)
+    ]
 
 
-class _OnImportOfFlax(importlib.machinery.SourceFileLoader):
-    """Flax knows only the classes registered with it, and is too slow to import unasked."""
-
-    @classmethod
-    def find_spec(cls, name: str, path: Any, target: Any = None) -> Any:
-        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == _FLAX else None
-        if spec is None or type(spec.loader) is not importlib.machinery.SourceFileLoader:
-            return None
-        spec.loader = cls(name, spec.loader.path)
-        return spec
-
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        for record in _records:
-            _tell_flax(module, record)
+def _leaves(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in _names(type(record), static=False)}
 
 
-sys.meta_path.insert(0, _OnImportOfFlax)
+def _to_state_dict(record: Any) -> dict[str, Any]:
+    return flax.to_state_dict(_leaves(record))
+
+
+def _from_state_dict(like: Any, state: dict[str, Any]) -> Any:
+    leaves = _leaves(like)
+    # An optional field that is unused here may be absent from an earlier release's checkpoint.
+    state = {name: None for name, leaf in leaves.items() if leaf is None} | state
+    return dataclasses.replace(like, **flax.from_state_dict(leaves, state))
