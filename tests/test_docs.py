@@ -99,9 +99,7 @@ def test_code_blocks_run(page, capsys):
 def test_docstring_examples(module):
     runner = doctest.DocTestRunner()
     for name, thing in public(module).items():
-        for test in doctest.DocTestFinder().find(
-            thing, name, False, globs={"jaxcal": jaxcal}
-        ):
+        for test in doctest.DocTestFinder().find(thing, name, False, globs={"jaxcal": jaxcal}):
             test.globs.update(public(module) if module != "jaxcal" else {})
             runner.run(test)
     assert runner.tries > 0

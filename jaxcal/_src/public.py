@@ -6,8 +6,8 @@ from jaxcal._src.base.record import static
 from jaxcal._src.base.status import CalibrationWarning, Caution, Status
 from jaxcal._src.base.table import Table
 from jaxcal._src.calibrators import *
-from jaxcal._src.inputs.wrappers import Binary, Counts, Multiclass, Projected, SamplingWeights
 from jaxcal._src.decisions import *
+from jaxcal._src.inputs.wrappers import Binary, Counts, Multiclass, Projected, SamplingWeights
 from jaxcal._src.metrics import *
 from jaxcal._src.resampling import *
 from jaxcal._src.selection import *

@@ -19,10 +19,10 @@ EXPORTS = pickle.loads((HERE / "v0_2_0_exports" / "exports.pickle").read_bytes()
 
 
 def test_public_objects_are_pickled_by_their_public_names():
-    for name in jaxcal.__all__:
+    for name in set(jaxcal.__all__) - {"Decomposition"}:  # That is an alias of dict.
         stored = pickle.dumps(thing := getattr(jaxcal, name))
         assert b"_src" not in stored, name
-        assert pickle.loads(stored) == thing
+        assert pickle.loads(stored) is thing
 
 
 @pytest.mark.slow

@@ -56,6 +56,18 @@ class Caution(enum.StrEnum):
     FAILED_FITS = enum.auto()
     GUESSED_INPUT = enum.auto()
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Caution | None":
+        """A pickled warning may hold a caution that is no longer issued."""
+        if value not in _RETIRED:
+            return None
+        caution = str.__new__(cls, value)
+        caution._name_, caution._value_ = caution.upper(), str(value)
+        return caution
+
+
+_RETIRED = ("floor", "clip", "weights_as_counts", "ambiguous_weights", "guessed_input")
+
 
 class CalibrationWarning(UserWarning):
     """A call outside `jit` returned a result that needs care. Traced calls give only the status.
