@@ -59,7 +59,10 @@ def _parser() -> argparse.ArgumentParser:
     sub = command("report", report.run, "Measure calibration; of several models, pick one.")
     _add_predictions(sub, "streamed", nargs="+", action="extend")
     _add_labels(sub)
-    sub.add_argument("--by", metavar="NAME", help="subgroups, each with a row in the report")
+    sub.add_argument(
+        "--by", action="append", default=[], metavar="NAME", help="subgroups; may be repeated"
+    )
+    sub.add_argument("--html", metavar="FILE", help="save the report as one page")
     sub.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     sub.add_argument("--plot", metavar="FILE", help="save a picture")
 
@@ -119,7 +122,8 @@ def _add_labels(parser: argparse.ArgumentParser) -> None:
     add("--predicted", metavar="NAME", help="predicted labels; --probs is then their confidence")
     add("--ignore-label", action="append", default=[], metavar="VALUE", help="such as -100")
     either = group.add_mutually_exclusive_group()
-    either.add_argument("--weights", metavar="NAME", help="how many times each row counts")
+    either.add_argument("--weights", metavar="NAME", help="a mask, or weights with fractions")
+    either.add_argument("--counts", metavar="NAME", help="how many times each row occurred")
     either.add_argument("--sampling-weights", metavar="NAME", help="weights of any scale")
     add("--groups", metavar="NAME", help="patients or documents, whose rows are not independent")
     parser.add_argument(

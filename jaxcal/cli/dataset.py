@@ -1,6 +1,7 @@
 """The data of `report` and `fit`: which rows count, and their labels, weights and groups."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +31,7 @@ class Dataset:
         class_names: In the order of their indices, unless they are those indices.
         weights: True for each row, if none were given.
         groups: A code for each row, or None.
-        subgroups: Their names, and a code for each row, or None.
+        subgroups: For each --by, the subgroups' names and a code for each row.
     """
 
     def __init__(self, flags: Flags, sources: Sources, remedy: str | None = None) -> None:
@@ -40,9 +41,10 @@ class Dataset:
         """
         self.flags, self._truth = flags, sources.identifiers(flags.labels)
         arrays = [sources.numbers(name) for name in flags.models]
-        given = {"predicted": flags.predicted, "groups": flags.groups, "by": flags.by}
+        given = {"predicted": flags.predicted, "--groups": flags.groups}
+        given |= {f"--by {name}": name for name in flags.by}
         extras = {role: sources.identifiers(x) for role, x in given.items() if x is not None}
-        if weights := flags.weights or flags.sampling_weights:
+        if weights := flags.weights or flags.counts or flags.sampling_weights:
             extras["weight"] = sources.numbers(weights)
         for array in (*arrays, self._truth, *extras.values()):
             if remedy is not None:
@@ -66,6 +68,19 @@ class Dataset:
         """All rows of a model."""
         return next(self._rows(model, iter([(0, len(self.keep))])))
 
+    def read(self, model: Model, start: int, stop: int) -> Rows:
+        """Those of a model's rows that count, from `start` to `stop`."""
+        stop = min(stop, self.rows)
+        first, last = start, stop
+        if self.rows < len(self.keep):
+            first, last = int(self._places[start]), int(self._places[stop - 1]) + 1
+        return next(self._rows(model, iter([(first, last)]), start))
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """Where in the files each row that counts is."""
+        return np.flatnonzero(self.keep).astype(np.min_scalar_type(len(self.keep)))
+
     def chunks(self, model: Model) -> Iterator[Rows]:
         """All rows of a model, a few at a time."""
         return self._rows(model, model.spans())
@@ -76,6 +91,8 @@ class Dataset:
 
     def weighted(self, weights: np.ndarray) -> Any:
         """Weights, as the flags say that they are to be read."""
+        if self.flags.counts:
+            return jaxcal.Counts(weights)
         return jaxcal.SamplingWeights(weights) if self.flags.sampling_weights else weights
 
     def strata(self) -> np.ndarray:
@@ -97,8 +114,10 @@ class Dataset:
             cause = messages.row_reason(error, self._truth, "label", *place)
             raise ValueError(f"{self._truth.origin}: {cause}") from None
 
-    def _rows(self, model: Model, spans: Iterator[tuple[int, int]]) -> Iterator[Rows]:
-        done, read = 0, model.array.reader(len(self._samples))
+    def _rows(
+        self, model: Model, spans: Iterator[tuple[int, int]], done: int = 0
+    ) -> Iterator[Rows]:
+        read = model.array.reader(len(self._samples))
         soft = self._truth.reader(len(self._samples)) if self._is_soft else None
         for start, stop in spans:
             if count := int(np.count_nonzero(keep := self.keep[start:stop])):
@@ -165,22 +184,23 @@ class Dataset:
             lacking.append((role, found.array, found.missing([positive, *(classes or ())])))
         if self._is_soft:
             lacking.append(("label", self._truth, self._truth.missing(axes)))
-        names = {role: extras[role].names() for role in ("groups", "by") if role in extras}
+        names = {role: extras[role].names() for role in extras if role.startswith("--")}
         for role, (values, codes) in names.items():
-            unnamed = ("", "nan") if role == "by" else MISSING  # A subgroup NA shows in the report.
+            unnamed = MISSING if role == "--groups" else ("", "nan")  # A subgroup NA is shown.
             absent = np.array([labels.as_text(value).lower() in unnamed for value in values])
-            lacking.append((f"--{role}", extras[role], self._spread(absent[codes])))
+            lacking.append((role.split()[0], extras[role], self._spread(absent[codes])))
         self._drop(lacking)
 
         self.weights = weights[self.keep] if "weight" in extras else np.ones(self.rows, bool)
         kept = {role: self._kept(found) for role, found in names.items()}
-        self.groups = kept["groups"].codes if "groups" in kept else None
-        self.subgroups = kept.get("by")
-        if self.subgroups is not None and len(self.subgroups.values) > MOST_SUBGROUPS:
-            raise ValueError(
-                f"--by {flags.by} has {len(self.subgroups.values):,} distinct values, and a report "
-                f"takes {MOST_SUBGROUPS:,}. For rows that are not independent, use --groups."
-            )
+        self.groups = kept["--groups"].codes if "--groups" in kept else None
+        self.subgroups = {name: kept[f"--by {name}"] for name in flags.by}
+        for name, (values, _) in self.subgroups.items():
+            if len(values) > MOST_SUBGROUPS:
+                raise ValueError(
+                    f"--by {name} has {len(values):,} distinct values, and a report takes "
+                    f"{MOST_SUBGROUPS:,}. For rows that are not independent, use --groups."
+                )
         self._indices, self.class_names = None, None
         if "predicted" in hard:
             self._indices = labels.correctness(hard["label"], hard["predicted"], self.keep, classes)

@@ -19,9 +19,10 @@ class Flags:
     positive: str | None = None
     classes: list[str] | None = None
     weights: str | None = None
+    counts: str | None = None
     sampling_weights: str | None = None
     groups: str | None = None
-    by: str | None = None
+    by: list[str] = dataclasses.field(default_factory=list)
     ignore_label: list[str] = dataclasses.field(default_factory=list)
     drop_missing: bool = False
     skip_lines: int = 0
@@ -56,6 +57,7 @@ class Flags:
             ("--positive", self.positive),
             ("--classes", self.classes and ",".join(self.classes)),
             ("--weights", self.weights),
+            ("--counts", self.counts),
             ("--sampling-weights", self.sampling_weights),
             ("--groups", self.groups),
             *(("--ignore-label", label) for label in self.ignore_label),

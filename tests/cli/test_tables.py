@@ -197,7 +197,7 @@ def test_weights_groups_and_subgroups(read, table):
     table.write(w=[2, 0.5, 0, 1], **columns)
     found = read(f"t.csv {FLAGS} --weights w --groups g --by age")
     assert (found.weights.tolist(), found.data.groups.tolist()) == ([2, 0.5, 1], [0, 1, 0])
-    assert [part.tolist() for part in found.data.subgroups] == [["9", "10"], [1, 0, 1]]
+    assert [part.tolist() for part in found.data.subgroups["age"]] == [["9", "10"], [1, 0, 1]]
     table.write(w=[2, -1, 0, 1], **columns)
     with pytest.raises(ValueError, match="column 'w' is negative or infinite in data row 2"):
         read(f"t.csv {FLAGS} --sampling-weights w")
