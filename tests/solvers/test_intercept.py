@@ -4,19 +4,24 @@ import numpy as np
 import pytest
 from scipy import optimize, special
 
-from jaxcal import Status
+from jaxcal import Counts, Status
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.passes.faults import prepare
-from jaxcal._src.solvers.intercept import find_optimum_with_intercept, shift_matters
+from jaxcal._src.solvers.intercept import find_optimum_with_intercept
+from jaxcal._src.solvers.shift import shift_matters
 from jaxcal._src.solvers.temperature import find_optimum
 from tests import oracles
 
 N = 400
 
 
+def prepared(y, z, w):
+    return prepare(read_inputs(y, None, z, None if w is None else Counts(w)))
+
+
 @jax.jit
 def solve_within(y, z, w, max_iter):
-    return find_optimum_with_intercept(prepare(read_inputs(y, None, z, w)), max_iter)
+    return find_optimum_with_intercept(prepared(y, z, w), max_iter)
 
 
 def solve(y, z, w):
@@ -25,7 +30,7 @@ def solve(y, z, w):
 
 @jax.jit
 def temperature_alone(y, z, w):
-    samples = prepare(read_inputs(y, None, z, w))
+    samples = prepared(y, z, w)
     optimum = find_optimum(samples)
     return optimum, shift_matters(samples, optimum)
 

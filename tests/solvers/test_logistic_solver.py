@@ -4,8 +4,8 @@ import pytest
 from scipy import optimize, special
 
 from jaxcal import Status
+from jaxcal._src.solvers.bounded_step import Quadratic, minimise_above
 from jaxcal._src.solvers.logistic import Problem, solve_intercept, solve_logistic
-from jaxcal._src.solvers.newton_step import Quadratic, minimise_above
 from tests import oracles
 
 Y, S = oracles.binary(shift=1)

@@ -22,7 +22,6 @@ from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.floor import floor_matters
 from jaxcal._src.solvers.affine import affine_map, solve_affine
-from jaxcal._src.solvers.intercept import BEYOND_CHANCE
 from jaxcal._src.solvers.temperature import find_optimum
 
 _MOST_MATRIX_CLASSES = 2048
@@ -221,7 +220,7 @@ def _fit(samples: Samples, l2: jax.Array, max_iter: jax.Array, *, full: bool) ->
     rows = jnp.minimum(samples.total, samples.effective_size)
     cautions = {
         Caution.FLOOR: floor_matters(samples, first.beta),
-        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss) & (2 * rows * gain > BEYOND_CHANCE),
+        Caution.SHIFT: (gain > _MATERIAL_SHIFT * loss) & (2 * rows * gain > 15),
         Caution.WEIGHTS_AS_COUNTS: tempering.smoothing_counts_weights(samples)
         | (samples.has_fractional_counts & is_penalised),
     }

@@ -1,21 +1,16 @@
 """What the logistic curves share: Platt's, beta and the spline."""
 
-import dataclasses
-import math
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.status import Caution, Status
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.predictions import MASK_DEPTH, SMALLEST_EPS, Predictions
+from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions
 from jaxcal._src.inputs.reading import Inputs, WeightKind
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
-from jaxcal._src.solvers.logistic import Line, Problem, distance, find_optimum
+from jaxcal._src.solvers.logistic import Line, Problem, solve_logistic
 
 _MASK_RATIO = 1e4  # A mask dwarfs the other scores; scores that are all huge are not masks.
 _CERTAIN = 1e18  # Log-odds beyond this are always masks: they would overflow when squared.
@@ -91,32 +86,10 @@ def solve(
     problem, valid = counting(samples.total), samples.valid
     for penalty in (problem.penalty, problem.bend):
         valid &= arguments.in_range(penalty, allow_zero=True)
-    point, line = find_optimum(problem, valid, max_iter)
+    line = solve_logistic(problem, valid, max_iter)
     if problem.lower is not None:
         flat = line.status == Status.NOT_RISING
         level = jax.scipy.special.logit(jnp.clip(samples.mean(samples.outcomes()), 1e-6, 1 - 1e-6))
         line = line._replace(a=jnp.where(flat, 0, line.a), b=jnp.where(flat, level, line.b))
 
-    def moves(suspected: jax.Array, rival: Callable[[], Problem]) -> jax.Array:
-        suspected &= valid & (line.status != Status.MAX_ITER)
-        return lax.cond(
-            suspected,
-            lambda: distance(*lax.stop_gradient((rival(), point))) > _MATERIAL,
-            lambda: suspected,
-        )
-
-    cautions = {}
-    if not samples.raw.is_logits:
-        free = samples._replace(raw=dataclasses.replace(samples.raw, eps=SMALLEST_EPS))
-        limit = math.log1p(-samples.raw.eps) - math.log(samples.raw.eps)
-        # A true label of probability 0 has a warning of its own.
-        clipped = jnp.any(jnp.abs(problem.scores) > limit - 1e-3) & ~samples.floored
-        cautions[Caution.CLIP] = moves(
-            clipped, lambda: problem._replace(scores=log_odds(free.predictions).ravel())
-        )
-    if fractional:
-        counted = (problem.penalty + problem.bend > 0) | (smoothing is not None and smoothing)
-        cautions[Caution.WEIGHTS_AS_COUNTS] = moves(
-            counted & samples.has_fractional_counts, lambda: counting(samples.effective_size)
-        )
-    return calls.void_unless(valid, line), cautions
+    return calls.void_unless(valid, line), {}

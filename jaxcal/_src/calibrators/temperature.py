@@ -22,7 +22,8 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.floor import floor_matters
-from jaxcal._src.solvers.intercept import counts_matter, find_optimum_with_intercept, shift_matters
+from jaxcal._src.solvers.intercept import find_earned_intercept
+from jaxcal._src.solvers.shift import shift_matters
 from jaxcal._src.solvers.temperature import find_optimum
 
 
@@ -182,11 +183,10 @@ def _fit(
 
 @calls.uses_eps
 def _fit_with_intercept(samples: Samples, max_iter: jax.Array) -> calls.Flagged:
-    optimum = find_optimum_with_intercept(samples, 2 * max_iter)
+    optimum = find_earned_intercept(samples, 2 * max_iter)
     fitted = affine.with_intercept(1 / optimum.beta, optimum.bias, optimum.status, samples.raw.eps)
     cautions = {
         Caution.FLOOR: floor_matters(samples, optimum.beta, optimum.bias),
-        Caution.WEIGHTS_AS_COUNTS: counts_matter(samples, optimum),
     }
     return calls.Flagged(fitted, cautions)
 

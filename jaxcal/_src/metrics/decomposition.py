@@ -1,10 +1,13 @@
 """Log loss split into refinement and calibration by the best temperature."""
 
+from typing import Literal
+
 import jax
+import jax.numpy as jnp
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.status import Caution
-from jaxcal._src.inputs.arguments import Data
+from jaxcal._src.inputs.arguments import Data, bad_option
 from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
@@ -12,12 +15,14 @@ from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.solvers.intercept import (
     InterceptOptimum,
+    find_earned_intercept,
     find_optimum_with_intercept,
-    shift_matters,
 )
+from jaxcal._src.solvers.shift import shift_matters
 from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
 Decomposition = dict[str, jax.Array]
+Intercept = bool | Literal["auto"]
 
 
 def loss_decomposition(
@@ -27,7 +32,7 @@ def loss_decomposition(
     logits: Scores = None,
     sample_weight: Weights = None,
     eps: float = EPS,
-    intercept: bool = False,
+    intercept: Intercept = False,
 ) -> Decomposition:
     """Splits log loss into what a temperature removes and what it leaves.
 
@@ -38,11 +43,12 @@ def loss_decomposition(
     Args:
         y_true: Labels: class indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
-        logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
+        logits: Logits instead, in the same forms, or `Projected` unless `intercept=True`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
         eps: What a probability of 0 is read as, in a row whose true label has one.
         intercept: Also fit a bias for each class, so that a shift of the logits counts as
             calibration. Class weights, downsampling and a new base rate all cause one.
+            `True` gives the exact optimum, and `"auto"` the fit that is best for new rows.
 
     Returns:
         A dict of scalars: `total_loss`; `optimal_temperature`; `refinement_loss`, the loss at
@@ -62,8 +68,11 @@ def loss_decomposition(
         >>> print(f"{parts['total_loss']:.4f} {parts['refinement_loss']:.4f}")
         0.5108 0.5105
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=not intercept)
-    return calls.run(decompose_samples, inputs, intercept=bool(intercept))
+    if intercept not in (True, False, "auto"):
+        raise bad_option("intercept", f'must be True, False or "auto", got {intercept!r}.')
+    intercept = intercept if intercept == "auto" else bool(intercept)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=intercept is not True)
+    return calls.run(decompose_samples, inputs, intercept=intercept)
 
 
 def ts_refinement_loss(
@@ -73,18 +82,19 @@ def ts_refinement_loss(
     logits: Scores = None,
     sample_weight: Weights = None,
     eps: float = EPS,
-    intercept: bool = False,
+    intercept: Intercept = False,
 ) -> jax.Array:
     """The log loss at the best temperature: what temperature scaling cannot remove.
 
     Args:
         y_true: Labels: class indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
-        logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
+        logits: Logits instead, in the same forms, or `Projected` unless `intercept=True`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
         eps: What a probability of 0 is read as, in a row whose true label has one.
         intercept: Also fit a bias for each class, so that a shift of the logits counts as
             calibration. Class weights, downsampling and a new base rate all cause one.
+            `True` gives the exact optimum, and `"auto"` the fit that is best for new rows.
 
     Returns:
         The `refinement_loss` of `loss_decomposition`. Under `jit` it is NaN if the input is
@@ -109,18 +119,19 @@ def calibration_loss(
     logits: Scores = None,
     sample_weight: Weights = None,
     eps: float = EPS,
-    intercept: bool = False,
+    intercept: Intercept = False,
 ) -> jax.Array:
     """The log loss that the best temperature removes. It is never negative.
 
     Args:
         y_true: Labels: class indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
-        logits: Logits instead, in the same forms, or `Projected` if there is no `intercept`.
+        logits: Logits instead, in the same forms, or `Projected` unless `intercept=True`.
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
         eps: What a probability of 0 is read as, in a row whose true label has one.
         intercept: Also fit a bias for each class, so that a shift of the logits counts as
             calibration. Class weights, downsampling and a new base rate all cause one.
+            `True` gives the exact optimum, and `"auto"` the fit that is best for new rows.
 
     Returns:
         The `calibration_loss` of `loss_decomposition`. Under `jit` it is NaN if the input is
@@ -138,8 +149,13 @@ def calibration_loss(
     )["calibration_loss"]
 
 
-def decompose_samples(samples: Samples, intercept: bool = False) -> calls.Flagged:
+def decompose_samples(samples: Samples, intercept: Intercept = False) -> calls.Flagged:
     """`loss_decomposition` on checked data, as a kernel."""
+    if intercept == "auto":
+        fit = find_earned_intercept(samples)
+        # The guard can leave calibrated predictions a little worse than they were.
+        least = jnp.minimum(fit.refinement_loss, fit.total_loss)
+        return flag_optimum(samples, fit._replace(refinement_loss=least))
     solve = find_optimum_with_intercept if intercept else find_optimum
     return flag_optimum(samples, solve(samples))
 

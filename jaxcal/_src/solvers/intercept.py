@@ -1,6 +1,6 @@
-"""A temperature with an intercept: safeguarded Newton, with an implicit derivative.
+"""A temperature with an intercept: the exact optimum, and the intercept that the data earn.
 
-It minimises the summed log loss of softmax(βz + b) plus 1e-3/2·‖b‖² over β ≥ 0 (Alexandari,
+Both minimise the summed log loss of softmax(βz + b) plus λ/2·‖b‖² over β ≥ 0 (Alexandari,
 Kundaje and Shrikumar, 2020). Each step first moves every class's centre to where β and b
 decouple. The step in β is then one division, its bound is a clip, and float32 stays accurate.
 The Hessian in b is only ever multiplied by vectors, so memory is linear in the classes.
@@ -14,36 +14,49 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.numerics import LOSS_SLACK, ratio
-from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
-from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import reductions
-from jaxcal._src.solvers import intercept_losses
-from jaxcal._src.solvers.intercept_losses import Expansion, ManyClasses, Point, TwoClasses
-from jaxcal._src.solvers.newton_step import either
-from jaxcal._src.solvers.temperature import Optimum
+from jaxcal._src.solvers import guard, newton, shift
+from jaxcal._src.solvers.intercept_losses import (
+    Boundary,
+    Expansion,
+    Frame,
+    ManyClasses,
+    Point,
+    TwoClasses,
+    pose,
+)
+from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
-_PENALTY = 1e-3
+_LEAST_PENALTY, _MOST_PENALTY = 1e-3, 1e6
 _DEEPEST_START = -15.0
 _NO_SIGNAL_BELOW = 1e-4  # The change in log-odds over the whole range of the logits.
-_SUBSAMPLE_FROM_ROWS = 2**15
-_SUBSAMPLE_STEPS = 12
 _MOST_PRODUCTS = 100
-_MATERIAL_PULL = 1e-2  # On one class's logit.
-_MATERIAL_SHARE = 0.05
-BEYOND_CHANCE = 15.0  # χ² with one degree of freedom passes this once in 10,000 times.
+_ROUNDS, _PENALTY_UPDATES = 4, 8
+_SETTLED = 0.02  # A change of the penalty that moves no bias by more than this is not made.
 _reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
 
 
 class InterceptOptimum(NamedTuple):
-    """The best β and b of softmax(βz + b), the loss before and after them, and the status."""
+    """A fit of softmax(βz + b).
+
+    Attributes:
+        beta: The inverse temperature.
+        bias: b, which sums to 0.
+        total_loss: The mean log loss before the fit.
+        refinement_loss: That after it, on the same rows.
+        status: How the fit ended.
+        degrees_of_freedom: Those that b uses. Over the number of rows, they are about what
+            `refinement_loss` understates the loss on new rows by, beyond a temperature's.
+    """
 
     beta: jax.Array
     bias: jax.Array
     total_loss: jax.Array
     refinement_loss: jax.Array
     status: jax.Array
+    degrees_of_freedom: jax.Array
 
 
 class _Problem(NamedTuple):
@@ -55,210 +68,256 @@ class _Problem(NamedTuple):
     fixed: jax.Array
 
 
-class _Search(NamedTuple):
-    """The best point so far and its objective, Newton's step from it, and the share to try."""
+class _Findings(NamedTuple):
+    """The mean loss's curvature in each level and in log β, and whether it has no mistakes."""
 
-    best: Point
-    objective: jax.Array
-    d_beta: jax.Array
-    d_level: jax.Array
-    share: jax.Array
+    variance: jax.Array
+    information: jax.Array
     separated: jax.Array
-    steps: jax.Array
-    done: jax.Array
+
+
+class _Round(NamedTuple):
+    """A fit, the penalty and the boundary that it was given, and the penalty that it asks for."""
+
+    minimum: newton.Minimum
+    penalty: jax.Array
+    boundary: Boundary
+    next_penalty: jax.Array
+    rounds_left: jax.Array
 
 
 def find_optimum_with_intercept(
     samples: Samples, max_iter: int | jax.Array = 100
 ) -> InterceptOptimum:
-    """Minimises the log loss over a temperature and one intercept a class."""
-    pose = intercept_losses.pose_two if samples.raw.classes == 2 else intercept_losses.pose_many
-    data, (unit, offset, flat, flawless, plain) = pose(samples)
-    offset = offset / unit
-    penalty = _PENALTY / jnp.clip(samples.total, 1e-15, 1e9)
-    # The penalty sees a shift of at most the logits' range. To shrink a larger one it would
-    # shrink β, and the fit would depend on the shift.
-    problem = _Problem(data, penalty, jnp.clip(offset, -1, 1), flawless | flat)
-
-    # The start is the temperature's fit. Without mistakes its β is as good as infinite, and stays.
-    beta = jnp.where(flat & ~flawless, 0, lax.stop_gradient(plain.beta) * unit)
-    beta = jnp.clip(beta, LOSS_SLACK, 1e30)
-    start = Point(beta, jnp.maximum(beta * offset, _DEEPEST_START), jnp.zeros_like(offset))
-    point, loss, status = _solve(problem, start, samples.valid, jnp.asarray(max_iter))
+    """Minimises the log loss over a temperature and one intercept a class, with λ = 1e-3."""
+    plain = find_optimum(samples)
+    # Without mistakes the temperature's β is as good as infinite, and stays.
+    flawless = plain.status == Status.SEPARABLE
+    problem, frame, start = _pose(samples, plain, flawless)
+    problem = problem._replace(penalty=_per_row(_LEAST_PENALTY, samples.total))
+    minimum = _search(problem, start, samples.valid, max_iter)
+    beta, bias, loss, status = _finish(problem, problem.data, frame, minimum)
     return InterceptOptimum(
-        point.beta / unit,
-        data.bias(point.level - point.beta * (point.centre + offset)),
+        beta,
+        bias,
         plain.total_loss,
         jnp.where(loss <= plain.refinement_loss, loss, plain.refinement_loss),
-        jnp.where(flawless & (status != Status.MAX_ITER), plain.status, status),
+        jnp.where(flawless & minimum.converged, plain.status, status),
+        jnp.full_like(beta, len(bias) - 1),
     )
 
 
-def counts_matter(samples: Samples, optimum: InterceptOptimum) -> jax.Array:
-    """Whether the penalty would leave another bias, were fractional weights sampling weights."""
-    samples, bias = lax.stop_gradient((samples, optimum.bias))
-    if samples.is_soft or len(bias) == 2:
-        shares = jnp.tensordot(samples.share, samples.targets(), samples.share.ndim)
-    else:
-        shares = jax.ops.segment_sum(samples.share.ravel(), samples.labels.ravel(), len(bias))
-    # The curvature that resists the penalty's pull is at most the class's share of the rows.
-    pull = _PENALTY * jnp.abs(bias * (ratio(1, samples.total) - ratio(1, samples.effective_size)))
-    return samples.has_fractional_counts & jnp.any((shares > 0) & (pull > _MATERIAL_PULL * shares))
+def find_earned_intercept(samples: Samples, max_iter: int | jax.Array = 100) -> InterceptOptimum:
+    """Fits a guarded temperature, and as much of an intercept as will help on new rows.
 
-
-def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
-    """Whether an intercept would remove a material share of the refinement loss, beyond chance.
-
-    It is a score test at the temperature's `optimum`. It is false for more than two classes, and
-    where only one occurs, since an intercept would then remove everything and mean nothing.
+    The bias is 0 unless a score test finds a shift, and for `Projected`. Otherwise λ is chosen
+    by empirical Bayes (MacKay, 1992). Derivatives hold λ fixed.
     """
-    if samples.raw.classes != 2:
-        return False
-    samples, optimum = lax.stop_gradient((samples, optimum))
+    plain, k = find_optimum(samples, guarded=True), samples.raw.classes
+    zero = jnp.zeros_like(plain.beta)
+    unshifted = InterceptOptimum(
+        plain.beta, jnp.full(k, zero), plain.total_loss, plain.refinement_loss, plain.status, zero
+    )
+    if samples.raw.head is not None:
+        return unshifted
+    evidence = shift.score_test(samples, plain.beta)
+    is_shifted = samples.valid & evidence.exceeds(k, 2)
 
-    def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        u = jnp.clip(optimum.beta * s, -80, 80)
-        _, residual, variance = intercept_losses.logistic_terms(u, t)
-        g, h = w * residual, w * variance
-        return [g, g * u, h, h * u, h * u * u, g * residual, w * w, w * t, w * (1 - t)]
+    def fit() -> InterceptOptimum:
+        # Under vmap both branches run, and `is_shifted` still spares the search.
+        found = _fit_shrunk(samples, plain, evidence, is_shifted, max_iter)
+        return newton.varying_with(found, samples)
 
-    rows = intercept_losses.log_odds(samples), samples.outcomes().ravel(), samples.share.ravel()
-    sums = _reduce_heavy_terms(terms, (reductions.SUM,) * 9, *rows)
-    g0, g1, h0, h1, h2, scatter, squares, ones, zeros = sums
-    centre = ratio(h1, h0)
-    slope, curvature = g1 - centre * g0, jnp.maximum(h2 - centre * h1, 1e-6 * h2)
-    growth = jnp.maximum(-ratio(slope, curvature), -1)
-    gain = ratio(g0 * g0, 2 * h0) - growth * (slope + growth * curvature / 2)
-    # Weights below 1 are no counts, and residuals that scatter more than q(1 - q) prove less.
-    count = jnp.maximum(samples.total, ratio(1, squares)) * ratio(h0, jnp.maximum(h0, scatter))
-    material = gain > _MATERIAL_SHARE * optimum.refinement_loss
-    return material & (2 * count * gain > BEYOND_CHANCE) & (ones > 0) & (zeros > 0)
+    return lax.cond(is_shifted, fit, lambda: newton.varying_with(unshifted, samples))
 
 
-@jax.custom_jvp
-def _solve(
-    problem: _Problem, start: Point, valid: jax.Array, max_iter: jax.Array
-) -> tuple[Point, jax.Array, jax.Array]:
-    data = problem.data
-    rows = data.weights.size
-    if isinstance(data, TwoClasses) and is_fixed((rows,)) and rows >= _SUBSAMPLE_FROM_ROWS:
-        few = reductions.subsample(data[:3], data.x.shape)
-        if few is not None:
-            smaller = TwoClasses(few[0], few[1], ratio(few[2], jnp.sum(few[2])), data.separated)
-            rough = _newton(problem._replace(data=smaller), start, valid, _SUBSAMPLE_STEPS, 3e-2)
-            start = either(rough.done, rough.best, start)
+def _fit_shrunk(
+    samples: Samples,
+    plain: Optimum,
+    evidence: shift.Evidence,
+    active: jax.Array,
+    max_iter: int | jax.Array,
+) -> InterceptOptimum:
+    """Fits in rounds. Each takes its penalty and its guard from the one before."""
+    posed, frame, start = _pose(samples, plain, False)
+    constant, fixed = lax.stop_gradient((posed, samples))
+    k, rows = samples.raw.classes, fixed.total
 
+    def revised(problem: _Problem, rows: jax.Array, by: _Round) -> _Problem:
+        data = problem.data.softened(by.boundary, rows)
+        return problem._replace(data=data, penalty=_per_row(by.penalty, rows))
+
+    def variances(minimum: newton.Minimum) -> jax.Array:
+        return jnp.broadcast_to(minimum.extra.variance * rows * k / (k - 1), (k,))
+
+    def needs_guard(minimum: newton.Minimum) -> jax.Array:
+        return guard.is_needed(minimum.extra.information * rows)
+
+    def refit(last: _Round) -> _Round:
+        point = last.minimum.point
+        boundary = lax.cond(
+            needs_guard(last.minimum),
+            lambda: newton.varying_with(constant.data.boundary(point, rows), last),
+            lambda: last.boundary,
+        )
+        this = last._replace(penalty=last.next_penalty, boundary=boundary)
+        problem = revised(constant, rows, this)
+        minimum = _search(problem, point, active, max_iter)
+        bias, variance = _penalised_bias(problem, minimum.point), variances(minimum)
+        wanted = _best_penalty(bias, variance, this.penalty)
+        change = jnp.max(jnp.abs(bias * (wanted - this.penalty)) / (variance + wanted))
+        # The first guard is placed by a temperature alone, which a shift misleads.
+        goes_on = (change > _SETTLED) | (needs_guard(minimum) & (last.rounds_left == _ROUNDS))
+        left = jnp.where(goes_on & minimum.converged, last.rounds_left - 1, 0)
+        return this._replace(minimum=minimum, next_penalty=wanted, rounds_left=left)
+
+    penalty = jnp.clip((k - 1) / evidence.squared_bias, _LEAST_PENALTY, 1)
+    findings = _Findings(jnp.zeros_like(start.level), evidence.information / rows, jnp.array(False))
+    no_rows = Boundary(constant.data.weights < 0, None if k == 2 else constant.data[1])
+    rounds = jnp.where(active, jnp.int32(_ROUNDS), 0)
+    first = _Round(newton.Minimum(start, active, findings), penalty, no_rows, penalty, rounds)
+    last = lax.while_loop(lambda r: r.rounds_left > 0, refit, newton.varying_with(first, fixed))
+    problem = revised(posed, samples.total, last)
+    beta, bias, loss, status = _finish(problem, posed.data, frame, last.minimum)
+    # The guard has given separated classes an optimum. It cannot stand in for an absent one.
+    status = jnp.where((status == Status.SEPARABLE) & shift.has_two_classes(fixed), 0, status)
+    freedom = _degrees_of_freedom(variances(last.minimum), last.penalty)
+    return InterceptOptimum(beta, bias, plain.total_loss, loss, status, freedom)
+
+
+def _degrees_of_freedom(variance: jax.Array, penalty: jax.Array) -> jax.Array:
+    return (len(variance) - 1) * jnp.mean(variance / (variance + penalty))
+
+
+def _best_penalty(bias: jax.Array, variance: jax.Array, penalty: jax.Array) -> jax.Array:
+    """Iterates λ = df / ‖b‖², taking the loss to be quadratic about the fit at `penalty`."""
+
+    def update(_: jax.Array, trial: jax.Array) -> jax.Array:
+        size = jnp.sum((bias * (variance + penalty) / (variance + trial)) ** 2)
+        wanted = _degrees_of_freedom(variance, trial) / jnp.maximum(size, 1e-20)
+        return jnp.clip(wanted, _LEAST_PENALTY, _MOST_PENALTY)
+
+    return lax.fori_loop(0, _PENALTY_UPDATES, update, penalty)
+
+
+def _per_row(penalty: jax.Array | float, rows: jax.Array) -> jax.Array:
+    return penalty / jnp.clip(rows, 1e-15, 1e9)
+
+
+def _pose(
+    samples: Samples, plain: Optimum, keeps_beta: jax.Array | bool
+) -> tuple[_Problem, Frame, Point]:
+    """The problem with no penalty yet, its standard form, and the temperature's fit in that."""
+    data, frame = pose(samples, keeps_beta)
+    offset = frame.offset / frame.unit
+    # The penalty sees a shift of at most the logits' range. To shrink a larger one it would
+    # shrink β, and the fit would depend on the shift.
+    problem = _Problem(data, 0 * frame.unit, jnp.clip(offset, -1, 1), keeps_beta | frame.flat)
+    beta = jnp.where(frame.flat & ~jnp.asarray(keeps_beta), 0, plain.beta * frame.unit)
+    beta = jnp.clip(lax.stop_gradient(beta), LOSS_SLACK, 1e30)
+    level = jnp.maximum(beta * offset, _DEEPEST_START)
+    return problem, frame, Point(beta, level, jnp.zeros_like(offset))
+
+
+def _finish(
+    problem: _Problem, data: TwoClasses | ManyClasses, frame: Frame, minimum: newton.Minimum
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """β, b, the loss on `data` and the status, with their derivatives."""
+    no_signal = minimum.point.beta < _NO_SIGNAL_BELOW
+    problem = problem._replace(fixed=problem.fixed | no_signal)
+    point = newton.as_optimum(_newton_step, problem, minimum.point)
+    status = jnp.where(minimum.extra.separated, Status.SEPARABLE, Status.OK)
+    status = jnp.where(no_signal, Status.NO_SIGNAL, status)
+    return (
+        point.beta / frame.unit,
+        data.bias(point.level - point.beta * (point.centre + frame.offset / frame.unit)),
+        jnp.maximum(data.expand(point, reductions.reduce_plainly).loss, 0),
+        jnp.where(minimum.converged, status, Status.MAX_ITER).astype(jnp.int32),
+    )
+
+
+def _search(
+    problem: _Problem, start: Point, active: jax.Array, max_iter: int | jax.Array
+) -> newton.Minimum:
+    problem = lax.stop_gradient(problem)
     # The last step is taken too, so the error is about the square of the tolerance.
-    search = _newton(problem, start, valid, max_iter, 1e-6 if data.x.dtype == jnp.float64 else 3e-3)
-    status = jnp.select(
-        [~search.done, search.best.beta < _NO_SIGNAL_BELOW, search.separated],
-        [Status.MAX_ITER, Status.NO_SIGNAL, Status.SEPARABLE],
-        Status.OK,
-    )
-    loss = jnp.where(valid, search.objective - _penalty(problem, search.best), 0)
-    return search.best, jnp.maximum(loss, 0), status.astype(jnp.int32)
+    tolerance = 1e-6 if start.beta.dtype == jnp.float64 else 3e-3
 
-
-@_solve.defjvp
-def _solve_jvp(primals: Any, tangents: Any) -> Any:
-    point, _, status = result = _solve(*primals)
-    problem, at = primals[0], (point.beta, point.level)
-    tolerance = 1e3 * float(jnp.finfo(point.beta.dtype).eps) ** 1.15
-    here = _expand(*lax.stop_gradient((problem, point)), reductions.reduce_plainly)
-    tilt = _solve_levels(here, here.coupling, tolerance)
-    free = ~problem.fixed & (status != Status.NO_SIGNAL)
-
-    def gradient(problem: _Problem, at: tuple[jax.Array, jax.Array]) -> Any:
-        found = _expand(problem, Point(*at, point.centre), reductions.reduce_plainly)
-        return found.slope, found.gradient
-
-    def divide(_: Any, by: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        d_beta = jnp.where(free, ratio(by[0] - jnp.sum(tilt * by[1]), _stiffness(here, tilt)), 0)
-        return d_beta, _solve_levels(here, by[1], tolerance) - tilt * d_beta
-
-    def loss(data: TwoClasses | ManyClasses, at: tuple[jax.Array, jax.Array]) -> jax.Array:
-        return data.expand(Point(*at, point.centre), reductions.reduce_plainly).loss
-
-    # At the optimum the gradient stays 0, which fixes how the optimum moves.
-    _, push = jax.jvp(lambda problem: gradient(problem, at), (problem,), tangents[:1])
-    move = lax.custom_linear_solve(
-        lambda v: jax.jvp(functools.partial(gradient, problem), (at,), (v,))[1],
-        jax.tree.map(jnp.negative, push),
-        divide,
-        symmetric=True,
-    )
-    _, d_loss = jax.jvp(loss, (problem.data, at), (tangents[0].data, move))
-    d_status: Any = jax.custom_derivatives.zero_from_primal(status)
-    return result, (Point(move[0], move[1], jnp.zeros_like(point.centre)), d_loss, d_status)
-
-
-def _newton(
-    problem: _Problem, start: Point, valid: jax.Array, max_iter: int | jax.Array, tolerance: float
-) -> _Search:
-    def iterate(search: _Search) -> _Search:
-        trial = _moved(search.best, search.share * search.d_beta, search.share * search.d_level)
-        here = _expand(problem, trial, _reduce_heavy_terms)
+    def propose(point: Point) -> newton.Proposal:
+        of_data = problem.data.expand(point, _reduce_heavy_terms)
+        here = _with_penalty(problem, point, of_data)
         both = jnp.stack([here.coupling, -here.gradient])
         tilt, d_level = jax.vmap(lambda b: _solve_levels(here, b, 3 * tolerance))(both)
         tilt = jnp.where(problem.fixed, 0, tilt)
-        trial = Point(trial.beta, trial.level + trial.beta * tilt, trial.centre + tilt)
+        point = Point(point.beta, point.level + point.beta * tilt, point.centre + tilt)
         slope, stiffness = here.slope - jnp.sum(tilt * here.gradient), _stiffness(here, tilt)
-        d_beta = jnp.maximum(-ratio(slope, stiffness), LOSS_SLACK - trial.beta)
+        d_beta = jnp.maximum(-ratio(slope, stiffness), LOSS_SLACK - point.beta)
         d_beta = jnp.where(problem.fixed, 0, d_beta)
 
         # Newton's decrement alone would stop too early beside an outlier or a rare class.
         decrement = -jnp.sum(here.gradient * d_level)
-        small = (
-            (jnp.abs(d_beta) <= tolerance * jnp.maximum(trial.beta, 0.1))
+        is_small = (
+            (jnp.abs(d_beta) <= tolerance * jnp.maximum(point.beta, 0.1))
             & jnp.all(jnp.abs(here.gradient) <= tolerance * here.diagonal)
             & (decrement <= tolerance**2 * jnp.sum(here.diagonal))
         )
-        last = _moved(trial, d_beta, d_level)
-        # A β on its bound stands for 0.
-        way = jnp.where((last.beta < 2 * LOSS_SLACK) & (slope > 0), -trial.beta, d_beta)
-        least = here.loss - decrement / 2 + way * (slope + way * stiffness / 2)
-        # Near the optimum the loss is flat to within rounding, so a few ulps are forgiven.
-        better = here.loss <= search.objective * (1 + 16 * jnp.finfo(here.loss.dtype).eps)
-        onward = _Search(
-            either(small, last, trial),
-            jnp.where(small, least, here.loss),
-            d_beta,
-            d_level,
-            jnp.ones_like(search.share),
-            here.separated,
-            search.steps + 1,
-            small,
-        )
-        back = search._replace(share=search.share / 4, steps=search.steps + 1)
-        return either(better | small, onward, back)
+        step = Point(d_beta, d_level, jnp.zeros_like(tilt))
+        findings = _Findings(of_data.diagonal, stiffness * point.beta**2, here.separated)
+        return newton.Proposal(here.loss, point, step, is_small, findings)
 
-    zero, no = jnp.zeros_like(start.beta), jnp.array(False)
-    first = _Search(start, zero + jnp.inf, zero, 0 * start.level, zero, no, jnp.int32(0), ~valid)
-    first = varying_like(first, start.beta + problem.penalty + jnp.sum(problem.data.weights[:1]))
-    return lax.while_loop(lambda search: ~search.done & (search.steps < max_iter), iterate, first)
+    blank = _Findings(jnp.zeros_like(start.level), jnp.zeros_like(start.beta), jnp.array(False))
+    return newton.minimise(
+        propose, newton.start_at(start, active, blank), max_iter, problem, _moved
+    )
 
 
-def _moved(point: Point, d_beta: jax.Array, d_level: jax.Array) -> Point:
+def _newton_step(problem: _Problem, point: Point) -> Point:
+    """The step in plain code, for derivatives."""
+
+    def expand(problem: _Problem, at: tuple[jax.Array, jax.Array]) -> Expansion:
+        there = Point(*at, point.centre)
+        return _with_penalty(problem, there, problem.data.expand(there, reductions.reduce_plainly))
+
+    def gradient(at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        found = expand(problem, at)
+        return found.slope, found.gradient
+
+    at, tolerance = point[:2], 1e3 * float(jnp.finfo(point.beta.dtype).eps) ** 1.15
+    here = expand(*lax.stop_gradient((problem, at)))
+    tilt = _solve_levels(here, here.coupling, tolerance)
+
+    def divide(_: Any, by: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        d_beta = ratio(by[0] - jnp.sum(tilt * by[1]), _stiffness(here, tilt))
+        d_beta = jnp.where(problem.fixed, 0, d_beta)
+        return d_beta, _solve_levels(here, by[1], tolerance) - tilt * d_beta
+
+    # The gradient is 0 here but for rounding. Making it exactly so spares a solve.
+    push = jax.tree.map(lambda g: lax.stop_gradient(g) - g, gradient(at))
+    step = lax.custom_linear_solve(
+        lambda v: jax.jvp(gradient, (at,), (v,))[1], push, divide, symmetric=True
+    )
+    return Point(*step, jnp.zeros_like(point.centre))
+
+
+def _moved(point: Point, step: Point) -> Point:
     # Where a class's probability is far too low, Newton's step is the factor, not its logarithm.
-    beta = jnp.maximum(point.beta + d_beta, LOSS_SLACK)
-    return Point(beta, point.level + jnp.arcsinh(d_level), point.centre)
+    beta = jnp.maximum(point.beta + step.beta, LOSS_SLACK)
+    return Point(beta, point.level + jnp.arcsinh(step.level), point.centre)
 
 
-def _penalty(problem: _Problem, point: Point) -> jax.Array:
-    bias = problem.data.bias(point.level - point.beta * (point.centre + problem.offset))
-    return problem.penalty / 2 * jnp.sum(bias**2)
+def _penalised_bias(problem: _Problem, point: Point) -> jax.Array:
+    return problem.data.bias(point.level - point.beta * (point.centre + problem.offset))
 
 
-def _expand(problem: _Problem, point: Point, reduce: reductions.Reducer) -> Expansion:
-    """The expansion of the loss with its penalty."""
-    found, origin = problem.data.expand(point, reduce), point.centre + problem.offset
+def _with_penalty(problem: _Problem, point: Point, found: Expansion) -> Expansion:
+    origin = point.centre + problem.offset
 
     def pull(v: jax.Array) -> jax.Array:
         return problem.penalty * problem.data.pull(v)
 
     force, hessian = pull(point.level - point.beta * origin), found.hessian
     return Expansion(
-        found.loss + _penalty(problem, point),
+        found.loss + problem.penalty / 2 * jnp.sum(_penalised_bias(problem, point) ** 2),
         found.slope - jnp.sum(origin * force),
         found.curvature + jnp.sum(origin * pull(origin)),
         found.gradient + force,
@@ -304,4 +363,4 @@ def _solve_levels(here: Expansion, target: jax.Array, tolerance: float) -> jax.A
 
     scaled = ratio(target, size)
     first: tuple[jax.Array, ...] = jnp.zeros_like(scaled), scaled, scaled / diagonal, jnp.int32(0)
-    return size * lax.while_loop(unfinished, iterate, varying_like(first, size))[0]
+    return size * lax.while_loop(unfinished, iterate, newton.varying_with(first, size))[0]

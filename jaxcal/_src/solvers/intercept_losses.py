@@ -7,21 +7,22 @@ the search meets the same numbers at any scale or shift.
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import LOSS_SLACK, below, log1p
-from jaxcal._src.base.status import Status
+from jaxcal._src.base.numerics import below, log1p
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import reductions
-from jaxcal._src.passes.reductions import MAX, SUM, Reducer
+from jaxcal._src.passes.reductions import SUM, Reducer
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.passes.survey import mask_depth
-from jaxcal._src.solvers.temperature import Optimum, find_optimum
+from jaxcal._src.solvers import guard
+from jaxcal._src.solvers.logistic_model import extremes, logistic_terms
+from jaxcal._src.solvers.shift import log_odds
 
 _dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -65,16 +66,18 @@ class Frame(NamedTuple):
         unit: Their scale.
         offset: Their shift, one for each level.
         flat: Whether every row has the same logits.
-        flawless: Whether they make no mistake as they are.
-        plain: The fit of a temperature alone. Of two classes it is only known where `flawless`,
-            and elsewhere has beta = 0 and the total loss.
     """
 
     unit: jax.Array
     offset: jax.Array
     flat: jax.Array
-    flawless: jax.Array
-    plain: Optimum
+
+
+class Boundary(NamedTuple):
+    """A mask of the rows nearest a fit's boundary, and of many classes, each label's rival."""
+
+    nearest: jax.Array
+    rivals: Any
 
 
 class TwoClasses(NamedTuple):
@@ -100,12 +103,21 @@ class TwoClasses(NamedTuple):
 
         def terms(x: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
             x = x - point.centre[0]
-            loss, residual, variance = logistic_terms(point.beta * x + point.level[0], t)
-            g, h = w * residual, w * variance
-            return [w * loss, g * x, h * x * x, g, h * x, h]
+            loss, g, h = logistic_terms(point.beta * x + point.level[0], t, w)
+            return [loss, g * x, h * x * x, g, h * x, h]
 
         loss, slope, curvature, g, hx, h = reduce(terms, (SUM,) * 6, *self[:3])
         return Expansion(loss, slope, curvature, g[None], hx[None], h[None], None, self.separated)
+
+    def boundary(self, point: Point, rows: jax.Array) -> Boundary:
+        """The rows for the guard to soften, if the weights stand for that many `rows`."""
+        distance = jnp.abs(point.beta * (self.x - point.centre[0]) + point.level[0])
+        return Boundary(guard.nearest_rows(distance, rows * self.weights), None)
+
+    def softened(self, boundary: Boundary, rows: jax.Array) -> "TwoClasses":
+        """With the guard's labels."""
+        targets = guard.softened(self.targets, boundary.nearest, rows * self.weights)
+        return self._replace(targets=targets)
 
 
 class ManyClasses(NamedTuple):
@@ -136,15 +148,33 @@ class ManyClasses(NamedTuple):
         """The gradient of ‖bias‖² / 2."""
         return self.bias(level)
 
+    def boundary(self, point: Point, rows: jax.Array) -> Boundary:
+        """The rows for the guard to soften, if the weights stand for that many `rows`."""
+        u = self._against_label(point)[1]
+        rivals = reductions.argmax_last(u)
+        return Boundary(guard.nearest_rows(jnp.abs(pick(u, rivals)), rows * self.weights), rivals)
+
+    def softened(self, boundary: Boundary, rows: jax.Array) -> "ManyClasses":
+        """With the guard's labels."""
+        nearest, rivals = boundary
+        moved = self.weights * guard.moved(nearest, rows * self.weights)
+        change = jnp.where(nearest, pick(self.x, rivals) - pick(self.x, self.labels), 0)
+        spilt = self.spilt.at[jnp.append(rivals, self.labels)].add(jnp.append(moved, -moved))
+        return self._replace(spilt=spilt, spilt_x=self.spilt_x + jnp.sum(moved * change))
+
+    def _against_label(self, point: Point) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """x and the fitted logits, less the label's; and the label. It and masks get -inf."""
+        labels, unmasked = self.labels, self.x > -jnp.inf
+        is_label = labels[:, None] == jnp.arange(self.x.shape[-1], dtype=labels.dtype)[None]
+        x = jnp.where(unmasked, self.x, 0) - point.centre[None]
+        x = x - (pick(self.x, labels) - point.centre[labels])[:, None]
+        u = point.beta * x + (point.level[None] - point.level[labels][:, None])
+        return x, jnp.where(unmasked & ~is_label, u, -jnp.inf), is_label
+
     def expand(self, point: Point, reduce: Reducer) -> Expansion:
         """Four passes, which leave the residuals q - y for the Hessian's products."""
         labels, w, classes = self.labels, self.weights, self.x.shape[-1]
-        is_label = labels[:, None] == jnp.arange(classes, dtype=labels.dtype)[None]
-        live = self.x > -jnp.inf
-        x = jnp.where(live, self.x, 0) - point.centre[None]
-        x = x - (pick(self.x, labels) - point.centre[labels])[:, None]
-        u = point.beta * x + (point.level[None] - point.level[labels][:, None])
-        u = jnp.where(live & ~is_label, u, -jnp.inf)
+        x, u, is_label = self._against_label(point)
         rival = jnp.max(lax.stop_gradient(u), axis=1)
         top = jnp.maximum(rival, 0)
         u = u - top[:, None]
@@ -178,78 +208,44 @@ class ManyClasses(NamedTuple):
         )
 
 
-def logistic_terms(u: jax.Array, t: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The loss of the log-odds u against the share t, q - t and q(1 - q), exact in the tails."""
-    size, against = jnp.where(u >= 0, u, -u), jnp.where(u >= 0, 1 - t, t)
-    e = jnp.exp(-size)
-    unlikely = e / (1 + e)
-    residual = jnp.where(u >= 0, against - unlikely, unlikely - against)
-    return log1p(e) + against * size, residual, unlikely * (1 - unlikely)
+def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | ManyClasses, Frame]:
+    """The standard form. Log-odds of 0 stay where they are if it `keeps_zero`."""
+    return _pose_two(samples, keeps_zero) if samples.raw.classes == 2 else _pose_many(samples)
 
 
-def log_odds(samples: Samples) -> jax.Array:
-    """The finite log-odds of two classes, as a vector."""
-    z = samples.predictions.logits()
-    s = z if samples.raw.is_binary else z[..., 1] - z[..., 0]
-    most = jnp.finfo(s.dtype).max / 4
-    return jnp.clip(s, -most, most).ravel()
-
-
-def pose_two(samples: Samples) -> tuple[TwoClasses, Frame]:
-    """The standard form of two classes."""
+def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses, Frame]:
     s, t, w = log_odds(samples), samples.outcomes().ravel(), samples.share.ravel()
-    total = jnp.sum(w * logistic_terms(s, t)[0])
-
-    def survey(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        margin = w * jnp.where(s >= 0, (1 - t) * s, -t * s)
-        return [margin, jnp.where(s == 0, w, 0), jnp.where(s == 0, -jnp.inf, -jnp.abs(s))]
-
-    def extremes(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        counts = (w > 0) & (jnp.abs(s) < depth)
-        return [jnp.where(counts & has, x, -jnp.inf) for has in (t < 1, t > 0) for x in (s, -s)]
-
-    fixed = lax.stop_gradient((s, t, w))
-    margin, tied, nearest = reductions.reduce_last(survey, (SUM, SUM, MAX), *fixed)
-    depth = mask_depth(margin)
-    high_0, low_0, high_1, low_1 = reductions.reduce_last(extremes, (MAX,) * 4, *fixed)
-    high, low = jnp.maximum(high_0, high_1), -jnp.maximum(low_0, low_1)
-
-    flawless, blank = margin == 0, nearest == -jnp.inf
-    plain = Optimum(
-        jnp.where(blank, 1, jnp.where(flawless, math.log(2 / LOSS_SLACK) / -nearest, 0)),
-        total,
-        jnp.where(flawless, math.log(2) * tied, total),
-        jnp.where(blank, Status.NO_SIGNAL, Status.SEPARABLE).astype(jnp.int32),
-    )
-    offset = jnp.where(flawless, 0, jnp.clip(0, low, high))[None]
-    frame = _frame(jnp.maximum(high - low, 0), offset, flawless, plain)
-    unmasked = jnp.abs(s) < depth
-    x = jnp.where(unmasked & (w > 0), s - offset[0], 0) / frame.unit
-    return TwoClasses(x, t, jnp.where(unmasked, w, 0), high_0 <= -low_1), frame
+    depth = mask_depth(lax.stop_gradient(jnp.sum(w * jnp.where(s >= 0, (1 - t) * s, -t * s))))
+    w = jnp.where(jnp.abs(s) < depth, w, 0)
+    high_0, low_0, high_1, low_1 = extremes(*lax.stop_gradient((s, t, w)))
+    high, low = jnp.maximum(high_0, high_1), jnp.minimum(low_0, low_1)
+    offset = jnp.where(keeps_zero | (high < low), 0, jnp.clip(0, low, high))[None]
+    frame = _frame(jnp.maximum(high - low, 0), offset)
+    x = jnp.where(w > 0, s - offset[0], 0) / frame.unit
+    return TwoClasses(x, t, w, high_0 <= low_1), frame
 
 
-def pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
-    """The standard form of three classes or more."""
+def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
     classes, w = samples.raw.classes, samples.share.ravel()
     z = samples.predictions.logits().reshape(-1, classes)
     d = below(z, jnp.max(lax.stop_gradient(z), axis=1, keepdims=True))
     if samples.is_soft:
         targets = samples.labels.reshape(-1, classes)
-        labels, counts = jnp.argmax(targets, axis=1), jnp.sum(w[:, None] * targets, axis=0)
+        labels, counts = reductions.argmax_last(targets), jnp.sum(w[:, None] * targets, axis=0)
         at_labels = jnp.sum(targets * jnp.where(targets > 0, d, 0), axis=1)
     else:
         labels = samples.labels.ravel()
         counts, at_labels = jax.ops.segment_sum(w, labels, classes), pick(d, labels)
     margin = lax.stop_gradient(-jnp.sum(w * at_labels))
-    live = d > -mask_depth(margin)
+    unmasked = d > -mask_depth(margin)
 
     # A class's offset is the least that it falls short of the top, which no mask can change.
-    seen, fixed = live & (w > 0)[:, None], lax.stop_gradient(d)
+    seen, fixed = unmasked & (w > 0)[:, None], lax.stop_gradient(d)
     high = jnp.where(counts > 0, jnp.max(jnp.where(seen, fixed, -jnp.inf), axis=0), 0)
     low = jnp.min(jnp.where(seen, fixed, jnp.inf), axis=0)
     span = jnp.max(jnp.where(counts > 0, high - low, 0))
-    frame = _frame(span, jnp.where(high > -jnp.inf, high, 0), margin == 0, find_optimum(samples))
-    x = jnp.where(live, d - frame.offset[None], 0) / frame.unit
+    frame = _frame(span, jnp.where(high > -jnp.inf, high, 0))
+    x = jnp.where(unmasked, d - frame.offset[None], 0) / frame.unit
 
     spilt, spilt_x, pure = jnp.zeros_like(counts), jnp.zeros_like(margin), jnp.array(True)
     if samples.is_soft:
@@ -257,10 +253,10 @@ def pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
         moved = w[:, None] * jnp.where(is_label, 0, targets)
         moved = jnp.where(is_label, -jnp.sum(moved, axis=1, keepdims=True), moved)
         spilt, spilt_x, pure = jnp.sum(moved, axis=0), jnp.sum(moved * x), jnp.all(moved == 0)
-    return ManyClasses(jnp.where(live, x, -jnp.inf), labels, w, spilt, spilt_x, pure), frame
+    return ManyClasses(jnp.where(unmasked, x, -jnp.inf), labels, w, spilt, spilt_x, pure), frame
 
 
-def _frame(span: jax.Array, offset: jax.Array, flawless: jax.Array, plain: Optimum) -> Frame:
+def _frame(span: jax.Array, offset: jax.Array) -> Frame:
     # A span far below the offset is mostly rounding, which must not be magnified and fitted.
     unit = jnp.maximum(span, math.sqrt(jnp.finfo(span.dtype).eps) * jnp.max(jnp.abs(offset)))
-    return Frame(jnp.where(unit > 0, unit, 1), offset, span == 0, flawless, plain)
+    return Frame(jnp.where(unit > 0, unit, 1), offset, span == 0)

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.numerics import LOSS_SLACK, ratio
-from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
 from jaxcal._src.passes import reductions
-from jaxcal._src.solvers.logistic_model import Expansion, Point, Problem, expand, inspect
-from jaxcal._src.solvers.newton_step import dot, either, minimise_above, minimise_holding
+from jaxcal._src.solvers import guard, newton
+from jaxcal._src.solvers.bounded_step import dot, minimise_above, minimise_holding
+from jaxcal._src.solvers.logistic_model import Expansion, Overview, Point, Problem, expand, inspect
 
-__all__ = ["Line", "Problem", "distance", "find_optimum", "solve_intercept", "solve_logistic"]
+__all__ = ["Guard", "Line", "Problem", "solve_intercept", "solve_logistic"]
 
 _SUBSAMPLE_FROM_ROWS = 2**15
 _SUBSAMPLE_STEPS = 12
@@ -34,178 +34,196 @@ class Line(NamedTuple):
     status: jax.Array
 
 
-class _Search(NamedTuple):
-    best: Point
-    loss: jax.Array
-    trial: Point
-    steps: jax.Array
-    done: jax.Array
+class Guard(NamedTuple):
+    """Asks for a second fit, with the labels nearest the first one's boundary softened.
+
+    Attributes:
+        rows: How many rows the weights stand for.
+        always: If false, it is made only where a threshold separates the classes.
+    """
+
+    rows: jax.Array
+    always: jax.Array | bool = True
 
 
-def solve_logistic(problem: Problem, valid: jax.Array, max_iter: jax.Array | float) -> Line:
-    """Solves `problem`, at once if it is not `valid`."""
-    return find_optimum(problem, valid, max_iter)[1]
+def solve_logistic(
+    problem: Problem, valid: jax.Array, max_iter: jax.Array | float, guard: Guard | None = None
+) -> Line:
+    """Solves `problem`, at once if it is not `valid`. Without a `guard` it is the exact optimum."""
+    fixed = lax.stop_gradient(problem)
+    overview = inspect(fixed)
+    ends = fixed.table(jnp.stack([overview.low, overview.high]))
+    guess = _rough_fit(fixed, overview, ends, valid)
+    if guard is None:
+        minimum = _fit(fixed, overview, ends, valid, max_iter, guess)
+    else:
+        minimum, nearest = _fit_twice(fixed, overview, ends, valid, max_iter, guess, guard)
+        problem = _softened(problem, nearest, guard.rows)
 
-
-def find_optimum(
-    problem: Problem, valid: jax.Array, max_iter: jax.Array | float
-) -> tuple[Point, Line]:
-    """`solve_logistic`, with the solution also in the centred form that `distance` takes."""
-    point, status = _solve(problem, valid, jnp.asarray(max_iter), False)
-    return point, _line(problem, point, status)
-
-
-def distance(problem: Problem, point: Point) -> jax.Array:
-    """How far the optimum is from `point`, in a typical row's log-odds, by one Newton step."""
-    near = expand(problem, point)
-    return jnp.sqrt(_typical_square(near, *_step_within(problem, point, near, False)))
+    varies, rises = ends[:, 0] < ends[:, 1], ends[:, 1] - ends[:, 0]
+    constant, excess = ~jnp.any(varies), minimum.point.a - jnp.maximum(fixed.bounds(rises), 0)
+    # The penalty keeps up a slope whose feature hardly varies, which does not make a curve rise.
+    is_flat = jnp.any(varies & (excess <= 0)) & (dot(excess, rises) < _FLAT)
+    falls = is_flat | ~jnp.any((excess > 0) & (varies | constant))
+    # The guard gives separated classes an optimum. It cannot stand in for an absent one.
+    is_unbounded = overview.separated if guard is None else overview.one_class
+    status = jnp.where(is_unbounded, Status.SEPARABLE, Status.OK)
+    status = jnp.where(falls, Status.NOT_RISING, jnp.where(constant, Status.NO_SIGNAL, status))
+    return _line(problem, minimum, status, holds_slopes=False)
 
 
 def solve_intercept(problem: Problem, valid: jax.Array, max_iter: jax.Array | float) -> Line:
     """Solves `problem` for b alone, with a = 1: the scores are an offset."""
-    return _line(problem, *_solve(problem, valid, jnp.asarray(max_iter), True))
+    fixed = lax.stop_gradient(problem)
+    one_class, zero = inspect(fixed).one_class, jnp.zeros(1, problem.scores.dtype)
+    enough = jnp.where(one_class & (fixed.pull_on_b == 0), LOSS_SLACK, -jnp.inf)
 
-
-def _line(problem: Problem, point: Point, status: jax.Array) -> Line:
-    return Line(point.a[0] if problem.features is None else point.a, point.intercept(), status)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
-def _solve(
-    problem: Problem, valid: jax.Array, max_iter: jax.Array, offset: bool
-) -> tuple[Point, jax.Array]:
-    s = problem.scores
-    low, high, mean_score, mean, separated, one_class, floor = inspect(problem)
-    ends = problem.table(jnp.stack([low, high]))
-    # Unpenalised, separated classes have no optimum: stop near the infimum of the loss.
-    unbounded = one_class & (problem.pull_on_b == 0) if offset else problem.penalty == 0
-    enough = jnp.where(separated & unbounded, floor + LOSS_SLACK, -jnp.inf)
-
-    level = jax.scipy.special.logit(jnp.clip(mean, 1e-4, 1 - 1e-4))
-    centre = problem.table(jnp.clip(mean_score, low, high)[None])[:, 0]
-    start = Point(jnp.maximum(problem.bounds(centre), 0), level, centre)
-    if offset:
-        start = Point(jnp.ones_like(centre), jnp.zeros_like(level), jnp.zeros_like(centre))
-    search = _Search(start, jnp.full_like(level, jnp.inf), start, jnp.int32(0), ~valid)
-    search = varying_like(search, level + centre[0] + problem.cost(start))
-
-    large = isinstance(s.size, int) and s.size >= _SUBSAMPLE_FROM_ROWS and not offset
-    if large and (few := reductions.subsample(problem[:3], s.shape)) is not None:
-        share = ratio(few[2], jnp.sum(few[2]))
-        smaller = problem._replace(scores=few[0], targets=few[1], weights=share)
-        rough = _newton(smaller, search, _SUBSAMPLE_STEPS, ends, -jnp.inf, 1e-2, offset)
-        # The flat curve stays the best so far, so a poor start is backtracked from.
-        rise = dot(start.a, ends[:, 1] - ends[:, 0])
-        flat_loss = jax.nn.softplus(level) - level * mean + problem.cost(start) + rise + 1e-3
-        search = search._replace(
-            trial=either(rough.done, rough.best, start),
-            loss=jnp.where(rough.done, flat_loss, jnp.inf),
-        )
-
-    # The last step is taken too, so the error is about the square of this.
-    tolerance = 1e-7 if s.dtype == jnp.float64 else 1e-3
-    search = _newton(problem, search, max_iter, ends, enough, tolerance, offset)
-    varies = (ends[:, 0] < ends[:, 1]) | offset
-    constant, excess = ~jnp.any(varies), search.best.a - jnp.maximum(problem.bounds(centre), 0)
-    # The penalty keeps up a slope whose feature hardly varies, which does not make a curve rise.
-    is_flat = jnp.any(varies & (excess <= 0)) & (dot(excess, ends[:, 1] - ends[:, 0]) < _FLAT)
-    falls = is_flat | ~jnp.any((excess > 0) & (varies | constant))
-    status = jnp.select(
-        [~search.done, falls, constant, one_class if offset else separated],
-        [Status.MAX_ITER, Status.NOT_RISING, Status.NO_SIGNAL, Status.SEPARABLE],
-        Status.OK,
-    )
-    return search.best, status.astype(jnp.int32)
-
-
-@_solve.defjvp
-def _solve_jvp(offset: bool, primals: Any, tangents: Any) -> Any:
-    point, status = _solve(*primals, offset)
-
-    def step(problem: Problem) -> tuple[jax.Array, jax.Array]:
-        return _step_within(problem, point, expand(problem, point, differentiable=True), offset)
-
-    # At the optimum the Newton step is zero, and its derivative is that of the optimum.
-    _, (d_a, d_level) = jax.jvp(step, primals[:1], tangents[:1])
-    d_status: Any = jax.custom_derivatives.zero_from_primal(status)
-    return (point, status), (Point(d_a, d_level, jnp.zeros_like(d_a)), d_status)
-
-
-def _newton(
-    problem: Problem,
-    search: _Search,
-    max_iter: jax.Array | int,
-    ends: jax.Array,
-    enough: jax.Array | float,
-    tolerance: float,
-    offset: bool,
-) -> _Search:
-    def iterate(search: _Search) -> _Search:
-        best, trial = search.best, search.trial
-        near = expand(problem, trial)
-        # Near the optimum the loss is flat to within rounding, so a few ulps are forgiven.
-        accepted = near.loss <= search.loss * (1 + 16 * jnp.finfo(near.loss.dtype).eps)
-        stepped, d_a, d_level = _step(problem, trial, near, offset)
-        small = _is_small(trial, near, d_a, d_level, ends, tolerance)
-        back = best.recentred(trial.centre)
-        halved = Point((back.a + trial.a) / 2, (back.level + trial.level) / 2, trial.centre)
-        return _Search(
-            either(small, stepped, either(accepted, trial, best)),
-            jnp.where(accepted, near.loss, search.loss),
-            either(accepted, stepped, halved),
-            search.steps + 1,
-            small | (near.loss <= enough),
-        )
-
-    return lax.while_loop(lambda search: ~search.done & (search.steps < max_iter), iterate, search)
-
-
-def _step(
-    problem: Problem, point: Point, near: Expansion, offset: bool
-) -> tuple[Point, jax.Array, jax.Array]:
-    """The next point, and the changes to the slopes and to the level at the old centre."""
-    if offset:
+    def propose(point: Point) -> newton.Proposal:
+        near = expand(fixed, point)
         # Far from every score the curvature vanishes, so b may only double.
         reach = 4 + jnp.abs(point.level)
         bounded = jnp.abs(near.pull) < reach * near.stiffness
-        d_a = jnp.zeros_like(point.a)
-        d_level = jnp.where(bounded, near.level_step(d_a), -jnp.sign(near.pull) * reach)
-        return point._replace(level=point.level + d_level), d_a, d_level
-    lower = problem.bounds(point.a)
-    d_a = minimise_above(near.slopes, lower - point.a)
-    d_level = near.level_step(d_a)
-    a = jnp.where(d_a <= lower - point.a, lower, point.a + d_a)
-    stepped = Point(a, point.level + d_level, point.centre)
-    return stepped.recentred(point.centre + near.shift), d_a, d_level
+        change = jnp.where(bounded, near.level_step(zero), -jnp.sign(near.pull) * reach)
+        is_small = jnp.abs(change) <= _tolerance(fixed) * jnp.maximum(jnp.abs(point.level), 1)
+        step = Point(zero, change, zero)
+        return newton.Proposal(near.loss, point, step, is_small | (near.loss <= enough))
+
+    start = newton.start_at(Point(zero + 1, zero[0], zero), valid)
+    minimum = newton.minimise(propose, start, max_iter, fixed)
+    status = jnp.where(one_class, Status.SEPARABLE, Status.OK)
+    return _line(problem, minimum, status, holds_slopes=True)
 
 
-def _step_within(
-    problem: Problem, point: Point, near: Expansion, offset: bool
-) -> tuple[jax.Array, jax.Array]:
-    """The Newton step that keeps at its bound any slope that is there."""
-    lower = problem.bounds(point.a)
+def _line(
+    problem: Problem, minimum: newton.Minimum, status: jax.Array, *, holds_slopes: bool
+) -> Line:
+    point = newton.as_optimum(functools.partial(_newton_step, holds_slopes), problem, minimum.point)
+    status = jnp.where(minimum.converged, status, Status.MAX_ITER).astype(jnp.int32)
+    return Line(point.a[0] if problem.features is None else point.a, point.intercept(), status)
+
+
+def _tolerance(problem: Problem) -> float:
+    """The last step is taken too, so the error is about the square of this."""
+    return 1e-7 if problem.scores.dtype == jnp.float64 else 1e-3
+
+
+def _softened(problem: Problem, nearest: jax.Array, rows: jax.Array) -> Problem:
+    targets = guard.softened(problem.targets, nearest, rows * problem.weights)
+    return problem._replace(targets=targets)
+
+
+def _rough_fit(
+    problem: Problem, overview: Overview, ends: jax.Array, valid: jax.Array
+) -> newton.Minimum | None:
+    """A fit to a subsample, if there are many rows."""
+    s = problem.scores
+    if not isinstance(s.size, int) or s.size < _SUBSAMPLE_FROM_ROWS:
+        return None
+    if (few := reductions.subsample(problem[:3], s.shape)) is None:
+        return None
+    fewer = problem._replace(scores=few[0], targets=few[1], weights=ratio(few[2], jnp.sum(few[2])))
+    return _fit(fewer, overview, ends, valid, _SUBSAMPLE_STEPS, None, 1e-2)
+
+
+def _fit_twice(
+    problem: Problem,
+    overview: Overview,
+    ends: jax.Array,
+    valid: jax.Array,
+    max_iter: jax.Array | float,
+    guess: newton.Minimum | None,
+    options: Guard,
+) -> tuple[newton.Minimum, jax.Array]:
+    """The guarded fit, and the rows that it softened. A loop, so that the fit compiles once."""
+    rows = lax.stop_gradient(options.rows)
+    no_rows = newton.varying_with(jnp.zeros_like(problem.weights, bool), (problem, rows))
+
+    def nearest_to(point: Point) -> jax.Array:
+        u = dot(point.a, problem.table(problem.scores) - point.centre[:, None]) + point.level
+        return no_rows | guard.nearest_rows(jnp.abs(u), rows * problem.weights)
+
+    def fit(state: tuple[newton.Minimum, jax.Array, jax.Array]) -> tuple[Any, ...]:
+        last, _, fits_left = state
+        is_first = fits_left == 2
+        nearest = lax.cond(is_first, lambda: no_rows, lambda: nearest_to(last.point))
+        # Separated classes leave the first fit saturated, which is a poor start.
+        last = last._replace(converged=last.converged & (is_first | ~overview.separated))
+        known = overview._replace(separated=overview.separated & is_first)
+        found = _fit(_softened(problem, nearest, rows), known, ends, valid, max_iter, last)
+        again = overview.separated | (options.always & guard.is_needed(rows * found.extra))
+        return found, nearest, jnp.where(again & valid, fits_left - 1, 0)
+
+    if guess is None:
+        zeros = jnp.zeros_like(ends[:, 0])
+        guess = newton.Minimum(Point(zeros, zeros[0], zeros), jnp.array(False), zeros[0])
+    first = newton.varying_with((guess, no_rows, jnp.int32(2)), (problem, options, valid))
+    return lax.while_loop(lambda state: state[2] > 0, fit, first)[:2]
+
+
+def _fit(
+    problem: Problem,
+    overview: Overview,
+    ends: jax.Array,
+    valid: jax.Array,
+    max_iter: jax.Array | float,
+    guess: newton.Minimum | None,
+    tolerance: float | None = None,
+) -> newton.Minimum:
+    """One search. Its `extra` is the curvature along the slopes, for a change by their own size."""
+    # Unpenalised, separated classes have no optimum: stop near the infimum of the loss.
+    is_unbounded = overview.separated & (problem.penalty == 0)
+    enough = jnp.where(is_unbounded, overview.floor + LOSS_SLACK, -jnp.inf)
+    lower = problem.bounds(ends[:, 0])
+
+    def propose(point: Point) -> newton.Proposal:
+        near = expand(problem, point)
+        d_a = minimise_above(near.slopes, lower - point.a)
+        is_small = _is_small(point, near, d_a, ends, tolerance or _tolerance(problem))
+        step = Point(d_a, -ratio(near.pull, near.stiffness), jnp.zeros_like(d_a))
+        is_enough = near.loss <= enough
+        return newton.Proposal(
+            near.loss,
+            point.recentred(point.centre + near.shift),
+            jax.tree.map(lambda x: jnp.where(is_enough, 0, x), step),
+            is_small | is_enough,
+            near.stiffness * dot(point.a, dot(near.covariance, point.a)),
+        )
+
+    def move(point: Point, step: Point) -> Point:
+        a = jnp.where(step.a <= lower - point.a, lower, point.a + step.a)
+        return Point(a, point.level + step.level, point.centre)
+
+    # No row is saturated on the flat curve at the base rate.
+    mean = jnp.sum(problem.weights * problem.targets)
+    level = jax.scipy.special.logit(jnp.clip(mean, 1e-4, 1 - 1e-4))
+    centre = problem.table(jnp.clip(overview.mean_score, overview.low, overview.high)[None])[:, 0]
+    flat = Point(jnp.maximum(lower, 0), level, centre)
+    start = newton.start_at(flat, valid, jnp.zeros_like(level))
+    if guess is not None:
+        # The guess is a step from the flat curve, so a poor one is backtracked from.
+        rise = dot(flat.a, ends[:, 1] - ends[:, 0])
+        ceiling = jax.nn.softplus(level) - level * mean + problem.cost(flat) + rise + 1e-3
+        origin = flat.recentred(guess.point.centre)
+        step = jax.tree.map(jnp.subtract, guess.point, origin)
+        guessing = start._replace(loss=ceiling, point=origin, step=step)
+        start = newton.either(guess.converged, guessing, start)
+    return newton.minimise(propose, start, max_iter, problem, move)
+
+
+def _newton_step(holds_slopes: bool, problem: Problem, point: Point) -> Point:
+    """The step in plain code, for derivatives. A slope that is at its bound follows the bound."""
+    near, lower = expand(problem, point, differentiable=True), problem.bounds(point.a)
     move = jnp.where(point.a <= lower, lower - point.a, 0)
-    d_a = minimise_holding(near.slopes, (point.a <= lower) | offset, move)
-    return d_a, near.level_step(d_a)
-
-
-def _typical_square(near: Expansion, d_a: jax.Array, d_level: jax.Array) -> jax.Array:
-    """The mean square of a step's change to the log-odds, with rows weighed by their curvature."""
-    spread = jnp.maximum(dot(d_a, dot(near.covariance, d_a)), 0)
-    return (d_level + dot(d_a, near.shift)) ** 2 + spread
+    d_a = minimise_holding(near.slopes, (point.a <= lower) | holds_slopes, move)
+    return Point(d_a, near.level_step(d_a), jnp.zeros_like(d_a))
 
 
 def _is_small(
-    point: Point,
-    near: Expansion,
-    d_a: jax.Array,
-    d_level: jax.Array,
-    ends: jax.Array,
-    tolerance: float,
+    point: Point, near: Expansion, d_a: jax.Array, ends: jax.Array, tolerance: float
 ) -> jax.Array:
     """Whether a step hardly moves the log-odds, of a typical row and of the two outermost."""
     size = jnp.maximum(jnp.abs(point.level), 1)
-    typical = _typical_square(near, d_a, d_level)
+    typical = ratio(near.pull, near.stiffness) ** 2 + jnp.abs(dot(d_a, dot(near.covariance, d_a)))
     # An outlier can hold all the curvature, and hide from the typical row how far there is to go.
     x = ends - (point.centre + near.shift)[:, None]
     reach = jnp.maximum(dot(jnp.abs(point.a), jnp.abs(x)), 0.1)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.passes import reductions
 from jaxcal._src.passes.reductions import MAX, SUM
-from jaxcal._src.solvers.newton_step import Quadratic, dot
+from jaxcal._src.solvers.bounded_step import Quadratic, dot
 
 _FOLD = 2  # A CPU stops vectorising these terms if more are unrolled.
 _BLOCK_ROWS = 2**15  # The features of so many rows stay in its cache.
@@ -106,7 +106,6 @@ class Overview(NamedTuple):
         low: The least score.
         high: The greatest.
         mean_score: Σ weight·score.
-        mean_target: Σ weight·target.
         separated: Whether a threshold separates the classes, but for rows that lie on it.
         one_class: Whether a class is absent.
         floor: The loss of a step at that threshold.
@@ -115,35 +114,39 @@ class Overview(NamedTuple):
     low: jax.Array
     high: jax.Array
     mean_score: jax.Array
-    mean_target: jax.Array
     separated: jax.Array
     one_class: jax.Array
     floor: jax.Array
 
 
-def inspect(problem: Problem) -> Overview:
-    """The overview, in two light passes."""
+def extremes(scores: jax.Array, targets: jax.Array, weights: jax.Array) -> list[jax.Array]:
+    """The greatest and the least score of class 0, then those of class 1; infinite if absent."""
 
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
         return [jnp.where((w > 0) & has, x, -jnp.inf) for has in (t < 1, t > 0) for x in (s, -s)]
 
-    high_0, low_0, high_1, low_1 = reductions.reduce_last(terms, (MAX,) * 4, *problem[:3], fold=4)
-    high, low = jnp.maximum(high_0, high_1), -jnp.maximum(low_0, low_1)
-    rising, falling = high_0 <= -low_1, high_1 <= -low_0
+    found = reductions.reduce_last(terms, (MAX,) * 4, scores, targets, weights, fold=4)
+    return [found[0], -found[1], found[2], -found[3]]
+
+
+def inspect(problem: Problem) -> Overview:
+    """The overview, in two light passes."""
+    high_0, low_0, high_1, low_1 = extremes(*problem[:3])
+    high, low = jnp.maximum(high_0, high_1), jnp.minimum(low_0, low_1)
+    rising, falling = high_0 <= low_1, high_1 <= low_0
 
     def shares(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
         tied = jnp.where(s == jnp.where(rising, high_0, high_1), w, 0)
-        return [tied * t, tied * (1 - t), w * s, w * t]
+        return [tied * t, tied * (1 - t), w * s]
 
-    ones, zeros, mean_score, mean_target = _in_blocks(
-        lambda block, reduce: reduce(shares, (SUM,) * 4, *block[:3], fold=_FOLD), problem
+    ones, zeros, mean_score = _in_blocks(
+        lambda block, reduce: reduce(shares, (SUM,) * 3, *block[:3], fold=_FOLD), problem
     )
     entr = jax.scipy.special.entr
     return Overview(
         jnp.where(low <= high, low, 0),
         jnp.where(low <= high, high, 0),
         mean_score,
-        mean_target,
         rising | falling,
         jnp.minimum(high_0, high_1) == -jnp.inf,
         entr(ones) + entr(zeros) - entr(ones + zeros),
@@ -199,8 +202,8 @@ def _in_blocks(
     return reductions.sum_blocks(of_block, *rows, most_rows=_BLOCK_ROWS)
 
 
-def _row_terms(u: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-    """Each row's loss at log-odds `u`, and its two derivatives."""
+def logistic_terms(u: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
+    """Each row's weighted loss at log-odds `u`, and its two derivatives, exact in the tails."""
     sign = jnp.where(u >= 0, 1, -1).astype(u.dtype)
     e = jnp.exp(-sign * u)
     unlikely = e / (1 + e)
@@ -217,7 +220,7 @@ def _sum_terms(point: Point, problem: Problem, reduce: reductions.Reducer) -> li
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
         xs = [f - point.centre[j] for j, f in enumerate(problem.columns(s))]
         u = sum((point.a[j] * x for j, x in enumerate(xs)), point.level)
-        loss, residual, curvature = _row_terms(u, t, w)
+        loss, residual, curvature = logistic_terms(u, t, w)
         linear = [factor * x for factor in (residual, curvature) for x in xs]
         return [loss, residual, curvature, *linear, *(curvature * xs[i] * xs[j] for i, j in pairs)]
 
@@ -230,7 +233,7 @@ def _sum_terms(point: Point, problem: Problem, reduce: reductions.Reducer) -> li
 def _multiply(point: Point, problem: Problem, _: reductions.Reducer) -> list[jax.Array]:
     """The sums over many features, as matrix products."""
     x = problem.table(problem.scores) - point.centre[:, None]
-    loss, residual, curvature = _row_terms(dot(point.a, x) + point.level, *problem[1:3])
+    loss, residual, curvature = logistic_terms(dot(point.a, x) + point.level, *problem[1:3])
     curved = curvature[None] * x
     totals = [jnp.sum(term) for term in (loss, residual, curvature)]
     square = jnp.matmul(curved, x.T, precision="highest")

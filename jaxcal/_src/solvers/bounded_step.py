@@ -1,6 +1,6 @@
 """The Newton step of a logistic fit: a quadratic in a few slopes, each with a lower bound."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,13 +8,6 @@ from jax import lax
 
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.sharding import varying_like
-
-T = TypeVar("T")
-
-
-def either(condition: jax.Array, first: T, second: T) -> T:
-    """`jnp.where` for pytrees, such as a step that is taken or refused."""
-    return jax.tree.map(lambda x, y: jnp.where(condition, x, y), first, second)
 
 
 def dot(left: jax.Array, right: jax.Array) -> jax.Array:
