@@ -12,7 +12,7 @@ jobs:
   check:
     name: ${{ matrix.stages }}
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
@@ -25,6 +25,5 @@ jobs:
         with:
           python-version: |
             3.11
-            3.12
             3.13
       - run: .ci/run ${{ matrix.stages }}
