@@ -1,5 +1,6 @@
 """One small valid problem, and a call of every public function on it."""
 
+import contextlib
 import functools
 import pathlib
 import tempfile
@@ -69,6 +70,25 @@ def assert_same(found, expected, tolerance=0.0):
     assert jax.tree.structure(found) == jax.tree.structure(expected)
     for ours, theirs in zip(*map(jax.tree.leaves, (found, expected)), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+@contextlib.contextmanager
+def strictly():
+    with (
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+        jax.debug_nans(True),
+    ):
+        yield
+
+
+def assert_sound(result):
+    leaves = jax.tree.leaves_with_path(result)
+    assert leaves
+    for path, leaf in leaves:
+        place = jax.tree_util.keystr(path)
+        assert not np.isnan(leaf).any(), place
+        assert not place.rstrip("']").endswith("status") or np.all(leaf == jaxcal.Status.OK), place
 
 
 def fit_and_apply(name, d):

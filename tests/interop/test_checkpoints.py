@@ -41,11 +41,11 @@ def through_orbax(state, template, folder):
 
 
 @pytest.mark.flax
-@pytest.mark.parametrize("name", STATES)
-def test_flax_round_trip(name):
+@pytest.mark.slow
+def test_flax_round_trip():
     from flax import serialization
 
-    tree = {"step": 3, "state": state_of(name)}
+    tree = {"step": 3} | {name: state_of(name) for name in STATES}
     assert_same(serialization.from_bytes(blank(tree), serialization.to_bytes(tree)), tree)
 
 
@@ -58,16 +58,23 @@ def test_flax_may_be_imported_first_or_last(order):
     assert printed.startswith("{'a': 2, 'b': 1")
 
 
-@pytest.mark.parametrize("name", STATES)
-def test_orbax_round_trip(name, tmp_path):
-    state = state_of(name)
-    assert_same(through_orbax(state, blank(state), tmp_path), state)
+@pytest.mark.slow
+def test_orbax_round_trip(tmp_path):
+    states = {name: state_of(name) for name in STATES}
+    assert_same(through_orbax(states, blank(states), tmp_path), states)
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_orbax_restores_a_calibrator_from_a_config_file(name, tmp_path):
-    jaxcal.save_calibration(tmp_path / "config.json", {"head": fitted(name)})
+@pytest.mark.slow
+def test_orbax_restores_the_calibrators_of_a_config_file(tmp_path):
+    jaxcal.save_calibration(tmp_path / "config.json", {name: fitted(name) for name in METHODS})
     loaded = jaxcal.load_calibration(tmp_path / "config.json")
-    restored = through_orbax(loaded, loaded, tmp_path)["head"]
-    given = scores(problem().suiting(METHODS[name]))
-    assert_same(restored(**given), fitted(name)(**given), 1e-6)
+    for name, restored in through_orbax(loaded, loaded, tmp_path).items():
+        given = scores(problem().suiting(METHODS[name]))
+        assert_same(restored(**given), fitted(name)(**given), 1e-6)
+
+
+@pytest.mark.slow
+def test_a_flax_that_fails_to_import_does_no_harm(tmp_path):
+    (tmp_path / "flax.py").write_text("raise AttributeError('a name that jax removed')")
+    program = f"import sys, jaxcal; sys.path.insert(0, {str(tmp_path)!r}); jaxcal.Platt(2, 1)"
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -18,25 +18,24 @@ def shipped(function, *shapes):
     return export.deserialize(export.export(jax.jit(function))(*shapes).serialize()).call
 
 
-@pytest.mark.parametrize("name", METHODS)
-def test_a_calibrator_built_into_the_program(name):
-    def serve(given):
-        return calibrator(**given), calibrator.log_probabilities(**given)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name in ("platt", "a user's own") else [pytest.mark.slow])
+        for name in (*METHODS, "a user's own")
+    ],
+)
+def test_a_calibrator_built_in_and_as_an_argument(name):
+    def serve(argument, given):
+        return calibrator(**given), argument.log_probabilities(**given)
 
-    calibrator, given = fitted(name), scores(problem().suiting(METHODS[name]))
-    served, expected = shipped(serve, any_batch(given)), serve(given)
-    for rows in (slice(1), slice(7)):
-        found = served(jax.tree.map(lambda x, rows=rows: x[rows], given))
-        assert_same(found, tuple(each[rows] for each in expected), 1e-5)
-
-
-@pytest.mark.parametrize("name", [*METHODS, "a user's own"])
-def test_a_calibrator_as_an_argument(name):
     d = problem()
     calibrator = fitted(name) if name in METHODS else Scale(jax.numpy.float32(0.7), 2)
     given = scores(d.two if calibrator.binary_only else d.many)
-    served = shipped(lambda calibrator, given: calibrator(**given), calibrator, any_batch(given))
-    assert_same(served(calibrator, given), calibrator(**given), 1e-5)
+    served, expected = shipped(serve, calibrator, any_batch(given)), serve(calibrator, given)
+    for rows in (slice(1), slice(7)):
+        found = served(calibrator, jax.tree.map(lambda x, rows=rows: x[rows], given))
+        assert_same(found, tuple(each[rows] for each in expected), 1e-5)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxcal
-from tests.interop.cases import TRACEABLE, assert_same, problem
+from tests.interop.cases import TRACEABLE, assert_same, assert_sound, problem, strictly
 
 MAKERS = {
     "product": lambda x: x / 1.3,
@@ -53,5 +53,7 @@ def test_every_function(case):
         return d._replace(z=d.z * 0.9, p=d.p * 0.9)
 
     d = jax.device_put(problem())
-    found = jax.jit(lambda d: TRACEABLE[case](scaled(d)))(d)
+    with strictly(), jax.transfer_guard("disallow"):
+        found = jax.block_until_ready(jax.jit(lambda d: TRACEABLE[case](scaled(d)))(d))
+    assert_sound(found)
     assert_same(found, jax.jit(TRACEABLE[case])(scaled(d)), 1e-4)

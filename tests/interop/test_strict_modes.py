@@ -1,37 +1,19 @@
-"""Every public function works in the modes that careful JAX programs turn on."""
+"""Every public function works in the modes that careful JAX programs turn on.
 
-import contextlib
+test_fusion.py runs them under jit in the same modes, with a transfer guard.
+"""
+
 import enum
 import inspect
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 
 import jaxcal
-from tests.interop.cases import ON_THE_HOST, TRACEABLE, problem
+from tests.interop.cases import ON_THE_HOST, TRACEABLE, assert_sound, problem, strictly
 
 EVERY_CASE = TRACEABLE | ON_THE_HOST
-
-
-@contextlib.contextmanager
-def strictly():
-    with (
-        jax.numpy_dtype_promotion("strict"),
-        jax.numpy_rank_promotion("raise"),
-        jax.debug_nans(True),
-    ):
-        yield
-
-
-def assert_sound(result):
-    leaves = jax.tree.leaves_with_path(result)
-    assert leaves
-    for path, leaf in leaves:
-        place = jax.tree_util.keystr(path)
-        assert not np.isnan(leaf).any(), place
-        assert not place.rstrip("']").endswith("status") or np.all(leaf == jaxcal.Status.OK), place
 
 
 def test_no_public_function_is_left_out():
@@ -49,15 +31,6 @@ def test_no_public_function_is_left_out():
     needed = {name for name, thing in things.items() if not only_holds_data(thing)}
     called = {name for case in EVERY_CASE for name in case.split(":")[0].split()}
     assert needed - called - {"Method"} == set(), "Add a case to tests/interop/cases.py."
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("case", TRACEABLE)
-def test_under_jit_with_a_transfer_guard(case):
-    on_device = jax.device_put(problem())
-    with strictly(), jax.transfer_guard("disallow"):
-        result = jax.block_until_ready(jax.jit(TRACEABLE[case])(on_device))
-    assert_sound(result)
 
 
 @pytest.mark.slow
