@@ -9,10 +9,11 @@ from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.status import Caution
 from jaxcal._src.inputs.arguments import Data, bad_option
 from jaxcal._src.inputs.predictions import EPS
-from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
+from jaxcal._src.solvers import one_read
 from jaxcal._src.solvers.intercept import (
     InterceptOptimum,
     find_earned_intercept,
@@ -72,7 +73,8 @@ def loss_decomposition(
         raise bad_option("intercept", f'must be True, False or "auto", got {intercept!r}.')
     intercept = intercept if intercept == "auto" else bool(intercept)
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=intercept is not True)
-    return calls.run(decompose_samples, inputs, intercept=intercept)
+    shortcut = _in_one_read if not intercept and one_read.applies(inputs) else None
+    return calls.run(decompose_samples, inputs, intercept=intercept, shortcut=shortcut)
 
 
 def ts_refinement_loss(
@@ -165,8 +167,14 @@ def flag_optimum(samples: Samples, optimum: Optimum | InterceptOptimum) -> calls
     flags = {Caution.INFINITE_LOSS: samples.floored}
     if isinstance(optimum, InterceptOptimum):
         return calls.Flagged(from_optimum(optimum) | {"optimal_bias": optimum.bias}, flags)
-    flags[Caution.SHIFT] = shift_matters(samples, optimum)
+    if samples.raw.is_binary:  # With more classes, the test would add half to the time.
+        flags[Caution.SHIFT] = shift_matters(samples, optimum)
     return calls.Flagged(from_optimum(optimum), flags)
+
+
+def _in_one_read(inputs: Inputs) -> tuple[Decomposition, jax.Array]:
+    optimum, is_right = one_read.find_optimum(inputs)
+    return from_optimum(optimum), is_right
 
 
 def from_optimum(optimum: Optimum | InterceptOptimum) -> Decomposition:

@@ -13,6 +13,7 @@ from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls, softmax, tiles
+from jaxcal._src.passes.binary import BinaryRows
 
 Loss = Callable[..., jax.Array]
 """A weighted mean over rows, called as `log_loss` is."""
@@ -61,8 +62,8 @@ def brier_score(
         sample_weight: Weights or a boolean mask. A row of weight zero may hold anything.
 
     Returns:
-        A scalar: from 0 to 1 for two classes, else from 0 to 2. Under `jit` it is NaN if the input is
-        invalid.
+        A scalar: from 0 to 1 for two classes, else from 0 to 2. Under `jit` it is NaN if the
+        input is invalid.
 
     References:
         Brier, "Verification of forecasts expressed in terms of probability", Monthly Weather
@@ -154,6 +155,8 @@ def _brier_score(samples: Samples) -> jax.Array:
 
 
 def _log_losses(samples: Samples) -> jax.Array:
+    if samples.raw.is_binary:
+        return BinaryRows.of(samples).losses()
     return softmax.losses_of(softmax.read(samples, samples.weights)[1])
 
 

@@ -19,6 +19,7 @@ from jaxcal._src.inputs.reading import Inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes.diagnosis import describe, find_cause, first_rows, refusal
 from jaxcal._src.passes.faults import prepare
+from jaxcal._src.passes.shortcut import with_fallback
 
 __all__ = ["PerRow", "call_with", "describe", "fetch", "find_cause", "first_rows"]
 
@@ -79,7 +80,8 @@ def run(kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any) 
     """Computes `kernel(samples, *args, **options)` under the failure rules.
 
     `args` are traced and `options` are static. Host inputs are padded, so mark any argument or
-    result with one entry a sample as `PerRow`.
+    result with one entry a sample as `PerRow`. The option `shortcut` is a function of the
+    unchecked inputs that gives the result, and whether it is right and needs no warning.
     """
     result, diagnostics = execute(kernel, inputs, *args, **options)
     announce(diagnostics, inputs)
@@ -101,10 +103,17 @@ def execute(
 
 
 def _execute(
-    inputs: Inputs, args: Any, *, kernel: Any, stored: bool, **options: Any
+    inputs: Inputs, args: Any, *, kernel: Any, stored: bool, shortcut: Any = None, **options: Any
 ) -> tuple[Any, Diagnostics]:
-    samples = prepare(inputs, is_stored=stored)
-    return conclude(kernel(samples, *args, **options), samples)
+    def checked(inputs: Inputs) -> tuple[Any, Diagnostics]:
+        samples = prepare(inputs, is_stored=stored)
+        return conclude(kernel(samples, *args, **options), samples)
+
+    def fast(inputs: Inputs, zeros: tuple[Any, Diagnostics]) -> tuple[Any, jax.Array]:
+        result, is_right = shortcut(inputs)
+        return (result, zeros[1]), is_right
+
+    return checked(inputs) if shortcut is None else with_fallback(fast, checked, inputs)
 
 
 def conclude(result: Any, samples: Samples) -> tuple[Any, Diagnostics]:

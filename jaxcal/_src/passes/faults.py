@@ -19,8 +19,8 @@ from jaxcal._src.passes.reductions import MAX, SUM
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.passes.tiles import Source
 
-_VALUE_SLACK = 1e-3
-_ROW_SLACK = 0.03
+VALUE_SLACK = 1e-3
+ROW_SLACK = 0.03
 
 Faults = dict[tuple[str, Fault], jax.Array]
 """Maps an argument's name and a fault to the rows that have it. The first is reported."""
@@ -110,7 +110,7 @@ def inspect_predictions(predictions: Predictions) -> tuple[jax.Array, Faults]:
         return top, _logit_faults(top, total)
     p = values.astype(predictions.dtype)
     if predictions.is_binary:
-        total, improper = p, (p < -_VALUE_SLACK) | (p > 1 + _VALUE_SLACK)
+        total, improper = p, (p < -VALUE_SLACK) | (p > 1 + VALUE_SLACK)
     else:
         total, improper = _inspect_distribution(p)
     return total, {
@@ -193,7 +193,7 @@ def _logit_faults(top: jax.Array, total: jax.Array) -> Faults:
 
 def _inspect_distribution(p: jax.Array) -> tuple[jax.Array, jax.Array]:
     total, lowest = reductions.reduce_last(lambda p: (p, -p), (SUM, MAX), p)
-    return total, (lowest > _VALUE_SLACK) | (jnp.abs(total - 1) > _ROW_SLACK)
+    return total, (lowest > VALUE_SLACK) | (jnp.abs(total - 1) > ROW_SLACK)
 
 
 def _true_logit(predictions: Predictions, labels: jax.Array) -> jax.Array:

@@ -25,6 +25,7 @@ from jaxcal._src.inputs.arguments import float_type, is_fixed
 _FOLD = 8  # With more terms to unroll, LLVM gives up, and does not vectorise the reduction.
 _UNROLLED = 16  # The most, for terms that are only added.
 _NARROW = 24
+_DOTTED = 512  # Up to this width, a product with ones is the faster sum, and as accurate.
 _LANES = 8
 _BLOCK_ELEMENTS = 2**20
 _SAMPLE_STRIDE = 16
@@ -161,16 +162,21 @@ def subsample(tree: Any, rows: tuple[int, ...]) -> Any:
 
     The rows are spaced, not the first ones, because data can be sorted by class.
     """
-    total = math.prod(rows)
-    if not is_fixed(rows):
+    if not can_subsample(rows):
         return None
-    if jax.device_count() == 1:
-        # An odd stride does not fall in step with a mask whose period is a power of two.
-        stride = max(_SAMPLE_STRIDE, total // _MOST_SAMPLED_ROWS) | 1
-        return jax.tree.map(lambda x: x.reshape(total, *x.shape[len(rows) :])[::stride], tree)
-    if len(rows) == 1 and total % (_SAMPLE_STRIDE * jax.device_count()) == 0:
+    total = math.prod(rows)
+    if jax.device_count() > 1:
         return jax.tree.map(lambda x: x.reshape(-1, _SAMPLE_STRIDE, *x.shape[1:])[:, 0], tree)
-    return None
+    # An odd stride does not fall in step with a mask whose period is a power of two.
+    stride = max(_SAMPLE_STRIDE, total // _MOST_SAMPLED_ROWS) | 1
+    return jax.tree.map(lambda x: x.reshape(total, *x.shape[len(rows) :])[::stride], tree)
+
+
+def can_subsample(rows: tuple[int, ...]) -> bool:
+    """Whether `subsample` gives any rows."""
+    if not is_fixed(rows) or jax.device_count() == 1:
+        return is_fixed(rows)
+    return len(rows) == 1 and rows[0] % (_SAMPLE_STRIDE * jax.device_count()) == 0
 
 
 def _by_platform(on_cpu: Callable[..., Any], elsewhere: Callable[..., Any], *args: Any) -> Any:
@@ -296,6 +302,8 @@ def _reduce_folded(
     partial = _reduce_together(terms(*folded), how, -2)
     if width <= _UNROLLED:
         results = _reduce_together(partial, how, -1)
+    elif width <= _DOTTED and set(how) == {SUM}:
+        results = [jnp.dot(x, jnp.ones(width, x.dtype), precision="highest") for x in partial]
     else:
         results = reduce_plainly(lambda *parts: parts, how, *partial)
     return results if end == length else combined(results, between(end, length))

@@ -7,7 +7,7 @@ through M alone, and the derivatives of A are the cumulants of d under softmax(�
 
 import functools
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +57,62 @@ class Scaled(NamedTuple):
     curvature: jax.Array
 
 
+class Totals(NamedTuple):
+    """Weighted sums at β = 1.
+
+    Attributes:
+        loss: The log loss.
+        margin: M.
+        mistakes: The weight of the rows with a positive margin.
+        tie_loss: A(∞), which is not 0 where classes tie for the top.
+    """
+
+    loss: jax.Array
+    margin: jax.Array
+    mistakes: jax.Array
+    tie_loss: jax.Array
+
+
+class ClassRows(NamedTuple):
+    """The passes that a search for the temperature makes, over `read`'s result."""
+
+    rows: Rows
+    found: Any
+
+    @property
+    def classes(self) -> int:
+        return self.rows.source.classes
+
+    @property
+    def weights(self) -> jax.Array:
+        return self.rows.weights
+
+    @property
+    def gaps(self) -> jax.Array:
+        """How far each row's next distinct logit is below its top."""
+        return self.found.gap
+
+    def totals(self) -> Totals:
+        margin = self.found.margin
+        per_row = [self.losses(), margin, (margin > 0) * 1.0, jnp.log(self.found.ties)]
+        return Totals(*weighted_sums(per_row, self.weights))
+
+    def cumulants(self, beta: jax.Array, count: int = 5) -> jax.Array:
+        return cumulants(self.rows, beta, count)
+
+    def subsample(self) -> "ClassRows | None":
+        """A few evenly spaced rows, which give only `cumulants`. None if none are cheap."""
+        if (few := tiles.subsample(self.rows.source, self.weights, self.rows.top)) is None:
+            return None
+        return ClassRows(Rows(few[0].values, *few[1:], self.rows.labels), None)
+
+    def losses(self) -> jax.Array:
+        return losses_of(self.found)
+
+    def scaled(self, beta: jax.Array) -> Scaled:
+        return scaled(self.rows, beta)
+
+
 def read(samples: Samples, weights: jax.Array) -> tuple[Rows, RowSummary]:
     """The input of the passes under `weights`, and the part of the summary that bears on log loss.
 
@@ -80,9 +136,9 @@ def losses_of(found: RowSummary) -> jax.Array:
     return log1p(found.excess) + found.margin
 
 
-def cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
-    """A(β(1 + δ)) and its first four derivatives at δ = 0, in one pass. It has no derivative."""
-    summarize = functools.partial(_cumulants, beta=beta)
+def cumulants(rows: Rows, beta: jax.Array, count: int = 5) -> jax.Array:
+    """A(β(1 + δ)) and 2 or 4 of its derivatives at δ = 0, in one pass. It has no derivative."""
+    summarize = functools.partial(_cumulants, beta=beta, count=count)
     return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
 
 
@@ -94,16 +150,6 @@ def cumulants_on(rows: Rows, betas: jax.Array) -> jax.Array:
             d = widen(z) - top[..., None]
             return lax.map(lambda beta: _cumulants(reduce, d, weights, None, beta), betas)
         return lax.map(lambda beta: _cumulants(reduce, z, weights, top, beta), betas)
-
-    return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
-
-
-def first_cumulants(rows: Rows, beta: jax.Array) -> jax.Array:
-    """The first two derivatives among the `cumulants`, from a cheaper pass."""
-
-    def summarize(reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array) -> jax.Array:
-        total, first, second = _powers(reduce, z, top, beta, 3)
-        return weighted_sums([first / total, (second * total - first**2) / total**2], weights)
 
     return tiles.sum_rows(summarize, rows.source, rows.weights, rows.top)
 
@@ -128,11 +174,28 @@ def row_losses(rows: Rows, beta: jax.Array | float) -> jax.Array:
 
 def weighted_sums(per_row: list[jax.Array], weights: jax.Array) -> jax.Array:
     """A vector of the weighted sums, to which rows of weight zero add nothing, even NaN."""
-    if is_fixed(weights.shape) and weights.size > _MOST_STACKED:
+    if is_many(weights):
         return jnp.stack([jnp.sum(jnp.where(weights > 0, weights * x, 0)) for x in per_row])
     stacked = jnp.stack(per_row)
     terms = jnp.where(weights[None] > 0, weights[None] * stacked, 0)
     return jnp.sum(terms, axis=tuple(range(1, stacked.ndim)))
+
+
+def is_many(weights: jax.Array) -> bool:
+    """Whether there are so many rows that the time to run matters more than that to compile."""
+    return is_fixed(weights.shape) and weights.size > _MOST_STACKED
+
+
+def cumulants_of(powers: list[jax.Array]) -> list[jax.Array]:
+    """log Σ exp(u) and the cumulants of u, from 3 or 5 sums of tⁿ·2ᵗ, where t = u / log 2."""
+    total = powers[0]
+    m1, m2, *higher = (x * LN2**n / total for n, x in enumerate(powers[1:], 1))
+    variance = m2 - m1**2
+    if not higher:
+        return [jnp.log(total), m1, variance]
+    third = higher[0] - m1 * (3 * variance + m1**2)
+    fourth = higher[1] - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
+    return [jnp.log(total), m1, variance, third, fourth]
 
 
 def _exponent(z: jax.Array, top: jax.Array | None, beta: jax.Array) -> jax.Array:
@@ -142,28 +205,20 @@ def _exponent(z: jax.Array, top: jax.Array | None, beta: jax.Array) -> jax.Array
     return jnp.where(t < LOWEST_EXPONENT / LN2, LOWEST_EXPONENT / LN2, t)
 
 
-def _powers(
-    reduce: Reducer, z: jax.Array, top: jax.Array | None, beta: jax.Array, count: int
-) -> list[jax.Array]:
-    """Each row's Σ uⁿ·exp(u), for u = βd and n below `count`."""
-
+def _cumulants(
+    reduce: Reducer,
+    z: jax.Array,
+    weights: jax.Array,
+    top: jax.Array | None,
+    beta: jax.Array,
+    count: int = 5,
+) -> jax.Array:
     def terms(z: jax.Array, top: jax.Array | None = None) -> list[jax.Array]:
         t = _exponent(z, top, beta)
         return list(itertools.accumulate([t] * (count - 1), jnp.multiply, initial=exp2(t)))
 
-    sums = reduce(terms, (SUM,) * count, z, *([] if top is None else [top[..., None]]))
-    return [x * LN2**n for n, x in enumerate(sums)]
-
-
-def _cumulants(
-    reduce: Reducer, z: jax.Array, weights: jax.Array, top: jax.Array | None, beta: jax.Array
-) -> jax.Array:
-    total, *moments = _powers(reduce, z, top, beta, 5)
-    m1, m2, m3, m4 = (moment / total for moment in moments)
-    variance = m2 - m1**2
-    third = m3 - m1 * (3 * variance + m1**2)
-    fourth = m4 - m1 * (4 * third + m1 * (6 * variance + m1**2)) - 3 * variance**2
-    return weighted_sums([jnp.log(total), m1, variance, third, fourth], weights)
+    powers = reduce(terms, (SUM,) * count, z, *([] if top is None else [top[..., None]]))
+    return weighted_sums(cumulants_of(powers), weights)
 
 
 def _moments(

@@ -126,6 +126,11 @@ def subsample(source: Source, *columns: jax.Array) -> tuple[Any, ...] | None:
 
 def tangent_of(function: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """The tangent of `function(*primals)`, doing no work for tangents that are symbolic zeros."""
+    return jvp_of(function, primals, tangents)[1]
+
+
+def jvp_of(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, for a rule whose tangents may be symbolic zeros."""
     (leaves, tree), flat = jax.tree.flatten(primals), jax.tree.leaves(tangents)
     moving = [i for i, tangent in enumerate(flat) if not isinstance(tangent, SymbolicZero)]
 
@@ -135,8 +140,8 @@ def tangent_of(function: Callable[..., Any], primals: Any, tangents: Any) -> Any
 
     with jax.numpy_dtype_promotion("standard"):
         if not moving:
-            return jax.tree.map(zero_from_primal, partial())
-        return jax.jvp(partial, [leaves[i] for i in moving], [flat[i] for i in moving])[1]
+            return (values := partial()), jax.tree.map(zero_from_primal, values)
+        return jax.jvp(partial, [leaves[i] for i in moving], [flat[i] for i in moving])
 
 
 def _tile_count(source: Source, fewest: int) -> int:

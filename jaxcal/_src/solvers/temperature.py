@@ -6,6 +6,7 @@ give a step of fourth order, which ends the search without a pass to confirm it.
 fitted on about 6% of the rows, one full pass is usually enough.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -18,9 +19,10 @@ from jaxcal._src.base.sharding import varying_like
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.inputs.predictions import MASK_DEPTH
-from jaxcal._src.inputs.samples import RowSummary, Samples
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import softmax, tiles
-from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
+from jaxcal._src.passes.binary import BinaryRows
+from jaxcal._src.passes.softmax import LOWEST_EXPONENT, ClassRows
 from jaxcal._src.passes.survey import Survey
 
 _BETA_LIMIT = 1e30
@@ -29,7 +31,8 @@ _GUARD_RANK = 10
 _SUBSAMPLE_FROM_ROWS = 128
 _SUBSAMPLE_FROM_ELEMENTS = 2**15
 _SUBSAMPLE_STEPS = 6
-_SUBSAMPLE_LAST_STEP = 0.15  # It leaves an error of about 1%, which the sample has anyway.
+
+Passes = BinaryRows | ClassRows
 
 
 class Optimum(NamedTuple):
@@ -47,7 +50,7 @@ class _Search(NamedTuple):
     high: jax.Array
     best_beta: jax.Array
     best_loss: jax.Array
-    steps: jax.Array
+    steps_left: jax.Array
     status: jax.Array  # MAX_ITER until the search ends.
 
 
@@ -59,13 +62,14 @@ def find_optimum(
     A `guarded` fit adds half a row that is a mistake, by the margin of `guard_gap`, so that its β
     is finite. Its `refinement_loss` is that of the real rows at that β.
     """
-    rows, found = softmax.read(samples, samples.share)
-    init_temp = lax.stop_gradient(jnp.asarray(init_temp, rows.top.dtype))
-    guard = jnp.zeros(2, rows.top.dtype)
+    is_binary, share = samples.raw.is_binary, samples.share
+    rows = BinaryRows.of(samples) if is_binary else ClassRows(*softmax.read(samples, share))
+    init_temp = lax.stop_gradient(jnp.asarray(init_temp, share.dtype))
+    guard = jnp.zeros(2, share.dtype)
     if guarded:
-        gap = guard_gap(found.gap, samples.weights)
-        guard = ratio(0.5, samples.total) * jnp.stack([gap > 0, gap])
-    optimum = _solve(rows, found, guard, samples.valid, init_temp, jnp.asarray(max_iter))
+        gap = guard_gap(rows.gaps, samples.weights)
+        guard = ratio(0.5, samples.total) * jnp.stack([jnp.sign(gap), gap])
+    optimum = _solve(rows, guard, samples.valid, init_temp, jnp.asarray(max_iter))
     if not guarded:
         return optimum
     return optimum._replace(refinement_loss=optimum.refinement_loss - optimum.beta * guard[1])
@@ -106,59 +110,55 @@ def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
 
 @jax.custom_jvp
 def _solve(
-    rows: Rows,
-    found: RowSummary,
-    guard: jax.Array,
-    valid: jax.Array,
-    init_temp: jax.Array,
-    max_iter: jax.Array,
+    rows: Passes, guard: jax.Array, valid: jax.Array, init_temp: jax.Array, max_iter: jax.Array
 ) -> Optimum:
-    mistaken = (found.margin > 0).astype(found.margin.dtype)
-    per_row = [softmax.losses_of(found), found.margin, mistaken, jnp.log(found.ties)]
-    total, margin, mistakes, tie_loss = softmax.weighted_sums(per_row, rows.weights)
+    total, margin, mistakes, tie_loss = rows.totals()
     mistakes, margin, at_one = mistakes + guard[0], margin + guard[1], total + guard[1]
-    gap = jnp.min(jnp.where(rows.weights > 0, found.gap, jnp.inf))
+    gap = jnp.min(jnp.where(rows.weights > 0, rows.gaps, jnp.inf))
 
     # Without mistakes the loss falls to that of the ties, and there is nothing to search for.
     flawless, flat = margin == 0, gap >= MASK_DEPTH
     limit = jnp.where(flat & (tie_loss > 0), Status.NO_SIGNAL, Status.SEPARABLE)
-    separating = math.log(rows.source.classes / LOSS_SLACK) / gap
-    # The optimum is usually 1 to 4 times the inverse of the mistakes' mean margin. Holding the
-    # start to that range makes the search independent of the logits' scale and of init_temp.
+    separating = math.log(rows.classes / LOSS_SLACK) / gap
     unit = ratio(mistakes, margin)
-    start = _limited(jnp.clip(1 / init_temp, unit, 4 * unit))
+    start = first_guess(1 / init_temp, unit, rows.classes)
+    count = rows.weights.size
+    is_large = is_fixed((count,)) and count >= _SUBSAMPLE_FROM_ROWS
+    if is_large and count * rows.classes >= _SUBSAMPLE_FROM_ELEMENTS and (few := rows.subsample()):
+        start = rough_root(few, start, margin)
     search = _Search(
-        beta=start if (few := _subsample(rows)) is None else _rough_root(few, start, margin),
+        beta=start,
         low=jnp.zeros_like(unit),
         high=jnp.full_like(unit, jnp.inf),
         best_beta=jnp.where(flawless & ~flat, _limited(separating), 1),
         best_loss=jnp.where(flawless, tie_loss, at_one),
-        steps=jnp.int32(0),
-        status=jnp.where(flawless | ~valid, limit, Status.MAX_ITER).astype(jnp.int32),
+        steps_left=max_iter,
+        status=jnp.where(flawless | ~valid, limit, Status.MAX_ITER),
     )
-    search = varying_like(search, search.beta + total)
     chance = jnp.clip(LOSS_SLACK * unit, 1 / _BETA_LIMIT, _BETA_OF_CHANCE)
-    tolerance = 1e-12 if unit.dtype == jnp.float64 else 2e-6
-    search = _newton(rows, search, margin, chance, max_iter, tolerance)
+    search = _newton(rows, search, margin, chance)
 
     at_chance = (search.status == Status.NO_SIGNAL) & ~flawless
     beta = jnp.where(at_chance, _limited(ratio(LOSS_SLACK, margin)), search.best_beta)
-    return Optimum(beta, total, jnp.minimum(search.best_loss, at_one), search.status)
+    return Optimum(
+        beta, total, jnp.minimum(search.best_loss, at_one), search.status.astype(jnp.int32)
+    )
 
 
 def _solve_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
     optimum = _solve(*primals)
     rows, beta = primals[0], optimum.beta
 
-    def means(rows: Rows, found: RowSummary, guard: jax.Array) -> list[jax.Array]:
-        per_row = softmax.losses_of(found), *softmax.scaled(rows, beta)[:2]
-        total, loss, slope = (jnp.sum(rows.weights * x) for x in per_row)
+    def means(rows: Passes, guard: jax.Array) -> list[jax.Array]:
+        total, loss, slope = (
+            jnp.sum(rows.weights * x) for x in (rows.losses(), *rows.scaled(beta)[:2])
+        )
         return [total, loss + beta * guard[1], slope + beta * guard[1]]
 
     # At the optimum the slope stays 0: that fixes how β moves, and the loss ignores the move.
-    d_total, d_loss, d_slope = tiles.tangent_of(means, primals[:3], tangents[:3])
+    d_total, d_loss, d_slope = tiles.tangent_of(means, primals[:2], tangents[:2])
     with jax.numpy_dtype_promotion("standard"):
-        curvature = jnp.sum(rows.weights * softmax.scaled(rows, beta).curvature)
+        curvature = jnp.sum(rows.weights * rows.scaled(beta).curvature)
         d_beta = d_slope * jnp.where(optimum.status == Status.OK, -ratio(beta, curvature), 0)
     d_status: Any = jax.custom_derivatives.zero_from_primal(optimum.status)
     return optimum, Optimum(d_beta, d_total, d_loss, d_status)
@@ -167,29 +167,30 @@ def _solve_jvp(primals: Any, tangents: Any) -> tuple[Optimum, Optimum]:
 _solve.defjvp(_solve_jvp, symbolic_zeros=True)
 
 
-def _subsample(rows: Rows) -> Rows | None:
-    """A few rows. The search on them matches the margin of all, so their labels add no noise."""
-    count = rows.top.size
-    if not is_fixed((count,)) or count < _SUBSAMPLE_FROM_ROWS:
-        return None
-    if count * rows.source.classes < _SUBSAMPLE_FROM_ELEMENTS:
-        return None
-    if (few := tiles.subsample(rows.source, rows.weights, rows.top)) is None:
-        return None
-    source, weights, top = few
-    return Rows(source.values, weights, top, rows.labels)
+def first_guess(beta: jax.Array | float, unit: jax.Array, classes: int) -> jax.Array:
+    """Holds `beta` to where the optimum usually is, so that the logits' scale does not matter.
+
+    That is near `unit`, the inverse of the mistakes' mean margin, or with many classes above it.
+    """
+    return _limited(jnp.clip(beta, 0.7 * unit, (1.1 + math.log(classes) / 5) * unit))
 
 
-def _rough_root(few: Rows, start: jax.Array, margin: jax.Array) -> jax.Array:
-    """A few plain Newton steps on log h. Where they fail, the full search takes longer."""
+def rough_root(
+    few: Passes, start: jax.Array, margin: jax.Array, last_step: float = 0.15
+) -> jax.Array:
+    """A few plain Newton steps on log h. Where they fail, the full search takes longer.
+
+    They match the `margin` of all rows, so the labels of these few add no noise. The default
+    `last_step` leaves an error of about 1%, which a subsample has anyway.
+    """
     target = margin * jnp.sum(few.weights)
 
     def step(state: jax.Array) -> jax.Array:
         beta, steps_left = state
-        c1, c2 = softmax.first_cumulants(few, beta)
+        _, c1, c2 = few.cumulants(beta, 3)
         delta = jnp.log(ratio(-c1, beta * target) + 1e-30) * ratio(-c1, c2)
         following = _limited(beta * (1 + jnp.clip(jnp.nan_to_num(delta), -0.75, 3)))
-        return jnp.stack([following, (jnp.abs(delta) > _SUBSAMPLE_LAST_STEP) * (steps_left - 1)])
+        return jnp.stack([following, (jnp.abs(delta) > last_step) * (steps_left - 1)])
 
     first = varying_like(jnp.stack([start, jnp.full_like(start, _SUBSAMPLE_STEPS)]), target)
     return lax.while_loop(lambda state: state[1] > 0, step, first)[0]
@@ -199,24 +200,23 @@ def _limited(beta: jax.Array) -> jax.Array:
     return jnp.clip(beta, 1 / _BETA_LIMIT, _BETA_LIMIT)
 
 
-def _newton(
-    rows: Rows,
-    search: _Search,
-    margin: jax.Array,
-    chance: jax.Array,
-    max_iter: jax.Array,
-    tolerance: float,
-) -> _Search:
+def _newton(rows: Passes, search: _Search, margin: jax.Array, chance: jax.Array) -> _Search:
     """Searches on. `chance` is a β so small that the unmasked classes are equally likely."""
+    tolerance = 1e-12 if margin.dtype == jnp.float64 else 2e-6
 
-    def step(search: _Search) -> _Search:
+    def packed(*fields: jax.Array) -> jax.Array:
+        """As one array, since XLA compiles a kernel for each that a loop carries."""
+        return jnp.stack([x.astype(margin.dtype) for x in fields])
+
+    def step(state: jax.Array) -> jax.Array:
+        search = _Search(*state)
         beta = search.beta
-        area, c1, c2, c3, c4 = softmax.cumulants(rows, beta)
+        area, c1, c2, c3, c4 = rows.cumulants(beta)
         loss, slope = area + beta * margin, c1 + beta * margin
         low = jnp.where(slope < 0, beta, search.low)
         high = jnp.where(slope < 0, search.high, beta)
 
-        delta, error = _relative_step(beta * margin, c1, c2, c3, c4)
+        delta, error = relative_step(beta * margin, c1, c2, c3, c4)
         at_chance = beta <= chance
         converged = (error <= tolerance) & ~at_chance
         proposal = beta * (1 + delta)
@@ -228,26 +228,32 @@ def _newton(
         no_signal = at_chance & (slope >= -LOSS_SLACK * beta * margin)
         done = converged | no_signal | (high <= low * (1 + tolerance))
 
-        final_loss = loss + delta * (slope + delta * (c2 / 2 + delta * (c3 / 6 + delta * c4 / 24)))
+        final_loss = loss_after(delta, loss, slope, c2, c3, c4)
         better = done | (loss < search.best_loss)
-        status = jnp.where(no_signal, Status.NO_SIGNAL, jnp.where(done, Status.OK, Status.MAX_ITER))
-        return _Search(
+        return packed(
             _limited(following),
             low,
             high,
             jnp.where(better, jnp.where(converged, proposal, beta), search.best_beta),
             jnp.where(better, jnp.where(converged, final_loss, loss), search.best_loss),
-            search.steps + 1,
-            status.astype(jnp.int32),
+            search.steps_left - 1,
+            jnp.where(no_signal, Status.NO_SIGNAL, jnp.where(done, Status.OK, Status.MAX_ITER)),
         )
 
-    def goes_on(search: _Search) -> jax.Array:
-        return (search.status == Status.MAX_ITER) & (search.steps < max_iter)
+    def goes_on(state: jax.Array) -> jax.Array:
+        search = _Search(*state)
+        return (search.status == Status.MAX_ITER) & (search.steps_left > 0)
 
-    return lax.while_loop(goes_on, step, search)
+    return _Search(*lax.while_loop(goes_on, step, packed(*search)))
 
 
-def _relative_step(
+def loss_after(delta: jax.Array, loss: jax.Array, *derivatives: jax.Array) -> jax.Array:
+    """The loss at β(1 + δ), from its first four derivatives at β."""
+    slope, c2, c3, c4 = derivatives
+    return loss + delta * (slope + delta * (c2 / 2 + delta * (c3 / 6 + delta * c4 / 24)))
+
+
+def relative_step(
     target: jax.Array, c1: jax.Array, c2: jax.Array, c3: jax.Array, c4: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The δ for which -c1 at β(1 + δ) meets `target`, and an estimate of its error."""
@@ -257,7 +263,7 @@ def _relative_step(
     a = skew + elasticity / 2
     b = tail + elasticity * (skew + elasticity / 3)
     refined = newton * (1 - newton * (a - newton * (2 * a**2 - b)))
-    rate = jnp.sqrt(jnp.max(jnp.abs(jnp.stack([a**2, b, skew**2, tail, jnp.full_like(a, 0.5)]))))
+    rate = jnp.sqrt(functools.reduce(jnp.maximum, map(jnp.abs, [a**2, b, skew**2, tail, 0.5])))
     reach = rate * jnp.abs(newton)
     # Far to the right everything has underflowed, and the elasticity is that of the clamp.
     cautious = jnp.clip(newton, jnp.where(elasticity > 70, -0.999, -0.9), 1e3)
