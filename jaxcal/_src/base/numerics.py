@@ -17,6 +17,11 @@ def ratio(numerator: jax.Array | float, denominator: jax.Array) -> jax.Array:
     return jnp.where(nonzero, numerator / jnp.where(nonzero, denominator, 1), 0)
 
 
+def root(x: jax.Array) -> jax.Array:
+    """The square root, giving 0 and a finite gradient where x is not positive. NaN stays."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
 @jax.custom_jvp
 def below(z: jax.Array, top: jax.Array) -> jax.Array:
     """z - top, or exactly 0 where z reaches top.

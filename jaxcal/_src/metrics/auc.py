@@ -8,16 +8,17 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.errors import Fault
-from jaxcal._src.base.numerics import ratio, sums
-from jaxcal._src.calibrators.fine_scores import scores_of
+from jaxcal._src.base.numerics import bisect, ratio, sums
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.forecasts import event_of, forecasts_of
+from jaxcal._src.metrics.forecasts import event_of, forecasts_of, sort_key
+from jaxcal._src.metrics.independence import Independence
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
+from jaxcal._src.resampling import student
+from jaxcal._src.resampling.confidence import Ends
 
 
 class Order(NamedTuple):
@@ -48,7 +49,8 @@ def roc_auc(
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
-        logits: Logits instead, in the same shapes, or any scores that rise with the chance.
+        logits: Logits instead, in the same shapes, or any scores that rise with the chance,
+            even infinite ones.
         sample_weight: Weights or a boolean mask.
 
     Returns:
@@ -65,7 +67,8 @@ def roc_auc(
         >>> print(jaxcal.roc_auc([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]))
         0.75
     """
-    return calls.run(_auc, read_inputs(y_true, y_pred, logits, sample_weight, tiled=True))
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=True)
+    return calls.run(_auc, inputs._replace(allows_infinite=True))
 
 
 def _auc(samples: Samples) -> calls.Flagged:
@@ -74,9 +77,8 @@ def _auc(samples: Samples) -> calls.Flagged:
 
 def auc_by_weights(samples: Samples) -> Callable[[jax.Array], calls.Flagged]:
     """`roc_auc` as a function of the weights, with the rows sorted once."""
-    y, event = risk_of(samples)
-    order = order_of(event, samples.weights.ravel())
-    y = order.arrange(y)
+    order = order_of(sort_key(event_of(samples)), samples.weights.ravel())
+    y = order.arrange(forecasts_of(samples).y)
 
     def auc(weights: jax.Array) -> calls.Flagged:
         found, one_class = area(y, order.arrange(weights), order)
@@ -85,17 +87,10 @@ def auc_by_weights(samples: Samples) -> Callable[[jax.Array], calls.Flagged]:
     return auc
 
 
-def risk_of(samples: Samples) -> tuple[jax.Array, Predictions]:
-    """Vectors of outcomes and their binary predictions: class 1 of two, or else the top label."""
-    if samples.raw.classes > 2:
-        return forecasts_of(samples).y, event_of(samples)
-    return samples.outcomes().ravel(), samples.predictions.positive_class().map_rows(jnp.ravel)
-
-
-def order_of(event: Predictions, weights: jax.Array) -> Order:
-    """Sorts by the scores as given, so that those that round to one probability stay apart."""
+def order_of(scores: jax.Array, weights: jax.Array) -> Order:
+    """Sorts rows by a `sort_key`."""
     place = lax.iota(jnp.int32, weights.size)
-    ranked = rank(*scores_of(event, event.is_logits), place, weights)
+    ranked = rank(scores, None, place, weights)
     first = lax.cummax(jnp.where(jnp.roll(ranked.is_last, 1), place, 0))
     last = jnp.zeros_like(place).at[first].max(place, mode="promise_in_bounds")
     return Order(ranked.outcomes, first, _take(last, first))
@@ -103,11 +98,51 @@ def order_of(event: Predictions, weights: jax.Array) -> Order:
 
 def area(y: jax.Array, w: jax.Array, order: Order) -> tuple[jax.Array, jax.Array]:
     """The AUC of outcomes and weights in `order`, and whether there is only one outcome."""
-    others = w * (1 - y)
-    upto = jnp.cumsum(others)
-    below = ratio(_take(upto - others, order.first) + _take(upto, order.last), 2 * upto[-1])
+    below, others = _fraction_below(w * (1 - y), order)
     wins, events = sums(w * y * below, w * y)
-    return jnp.minimum(ratio(wins, events), 1), (events == 0) | (upto[-1] == 0)
+    return jnp.minimum(ratio(wins, events), 1), (events == 0) | (others == 0)
+
+
+def influence(value: jax.Array, y: jax.Array, w: jax.Array, order: Order) -> jax.Array:
+    """The AUC's derivative by each weight, in `order`: the terms of DeLong's variance."""
+    below, total = jax.vmap(lambda x: _fraction_below(w * x, order))(jnp.stack([1 - y, y]))
+    return ratio(y * (below[0] - value), total[1]) + ratio(
+        (1 - y) * (1 - below[1] - value), total[0]
+    )
+
+
+def interval(
+    value: jax.Array, variance: jax.Array, y: jax.Array, parts: Independence, confidence: jax.Array
+) -> Ends:
+    """Newcombe's score interval (2006), made wider where the measured `variance` is larger.
+
+    It holds every AUC within reach of `value` by that AUC's own variance, so it does not shrink
+    to a point when a few rows happen to be ranked perfectly.
+    """
+    w, squares = parts.weights, parts.squared_weights
+    totals = sums(w * y, w * (1 - y), squares * y, squares * (1 - y))
+    events, others = totals[:2] * ratio(totals[:2], totals[2:])
+
+    def expected(a: jax.Array) -> jax.Array:
+        shared = ((events + others) / 2 - 1) * ((1 - a) / (2 - a) + a / (1 + a))
+        return a * (1 - a) * (1 + shared) / events / others
+
+    z = student.normal_reach(jnp.asarray(confidence, w.dtype))
+    reach = jnp.where(parts.are_counts, z, student.widened(z, parts.size))
+    factor = jnp.maximum(z**2, ratio(reach**2 * variance, expected(value)))
+    room = jnp.stack([-value, 1 - value])
+
+    def excess(fraction: jax.Array) -> jax.Array:
+        return (fraction * room) ** 2 - factor * expected(value + fraction * room)
+
+    low, high = value + room * bisect(excess, 22, room)
+    return low, high
+
+
+def _fraction_below(mass: jax.Array, order: Order) -> tuple[jax.Array, jax.Array]:
+    """How much of `mass` has a lower score than each row, with ties as a half; and its total."""
+    upto = jnp.cumsum(mass)
+    return ratio(_take(upto - mass, order.first) + _take(upto, order.last), 2 * upto[-1]), upto[-1]
 
 
 def _take(values: jax.Array, index: jax.Array) -> jax.Array:

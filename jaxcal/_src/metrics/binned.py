@@ -1,14 +1,13 @@
 """Binned calibration error, and the reliability curve."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcal._src.base.numerics import ratio
-from jaxcal._src.base.status import Caution
+from jaxcal._src.base.numerics import ratio, root
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import read_inputs
@@ -60,8 +59,8 @@ def calibration_error(
     """The gap between predicted and observed frequency over bins: the ECE, by default.
 
     With n_b of the n rows in bin b, it is Σ (n_b / n)·|frequency_b - confidence_b|. It judges
-    class 1 for binary predictions, and the top label for `(..., k)` ones. It is above 0 even for a
-    calibrated model: `calibration_test` says whether a gap is real.
+    class 1 of two classes, and the top label of more. It is above 0 even for a calibrated model:
+    `bootstrap` gives an interval that allows for that, and `calibration_test` a p-value.
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
@@ -87,8 +86,9 @@ def calibration_error(
     """
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=not classwise)
     check_norm(norm, debiased)
+    bins, strategy = _binning(bins, strategy)
     options = {"norm": norm, "classwise": bool(classwise), "debiased": bool(debiased)}
-    return calls.run(_calibration_error, inputs, binning=_binning(bins, strategy), **options)
+    return calls.run(_calibration_error, inputs, bins=bins, strategy=strategy, **options)
 
 
 def reliability_curve(
@@ -102,8 +102,8 @@ def reliability_curve(
 ) -> ReliabilityCurve:
     """The points of a reliability diagram: the bins behind `calibration_error`.
 
-    It judges class 1 for binary predictions, and the top label for `(..., k)` ones. Empty bins are
-    kept, so that shapes are static.
+    It judges class 1 of two classes, and the top label of more. Empty bins are kept,
+    so that shapes are static.
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
@@ -145,15 +145,30 @@ def tally(forecasts: Forecasts, bins: int, strategy: str = "uniform") -> tuple[T
     return _tallier(forecasts, bins, strategy)(forecasts.w)
 
 
+def tally_by_weights(
+    samples: Samples, bins: int, strategy: str, classwise: bool
+) -> Callable[[jax.Array], Tally]:
+    """The sums behind `calibration_error` as a function of the weights."""
+    binning = _binning(bins, strategy)
+    if not classwise or samples.raw.is_binary:
+        count = _tallier(forecasts_of(samples), *binning)
+        return lambda weights: count(weights)[0]
+    k = samples.raw.classes
+    y, p = samples.targets().reshape(-1, k), samples.predictions.probabilities().reshape(-1, k)
+
+    def of_class(y: jax.Array, p: jax.Array, weights: jax.Array) -> Tally:
+        return _tallier(Forecasts(y, p, samples.weights.ravel()), *binning)(weights)[0]
+
+    return lambda weights: jax.vmap(of_class, in_axes=(1, 1, None))(y, p, weights)
+
+
 def error_by_weights(
     samples: Samples, *, bins: int, strategy: str, norm: str, classwise: bool, debiased: bool
-) -> Callable[[jax.Array], calls.Flagged] | None:
-    """`calibration_error` as a function of the weights, unless it needs every class's chance."""
-    if classwise and not samples.raw.is_binary:
-        return None
+) -> Callable[[jax.Array], jax.Array]:
+    """`calibration_error` as a function of the weights."""
     check_norm(norm, debiased)
-    count = _tallier(forecasts_of(samples), *_binning(bins, strategy))
-    return lambda weights: _flagged_error(count(weights)[0], samples, norm, debiased)
+    count = tally_by_weights(samples, bins, strategy, classwise)
+    return lambda weights: error_of(count(weights), norm, debiased)
 
 
 def curve_by_weights(
@@ -176,8 +191,7 @@ def error_of(sums: Tally, norm: str, debiased: bool) -> jax.Array:
         squares = jnp.where(
             sums.weight >= 2, squares - ratio(rate * (1 - rate), sums.weight - 1), 0
         )
-    mean = ratio(jnp.sum(sums.weight * squares), jnp.sum(sums.weight))
-    return jnp.where(mean > 0, jnp.sqrt(jnp.where(mean > 0, mean, 1)), 0)
+    return root(ratio(jnp.sum(sums.weight * squares), jnp.sum(sums.weight)))
 
 
 def curve_of(sums: Tally, edges: jax.Array) -> ReliabilityCurve:
@@ -194,20 +208,8 @@ def _binning(bins: int, strategy: str) -> tuple[int, str]:
     return bins, arguments.choice(strategy, "strategy", ("uniform", "quantile"))
 
 
-def _calibration_error(
-    samples: Samples, *, binning: tuple[int, str], norm: str, classwise: bool, debiased: bool
-) -> calls.Flagged:
-    if not classwise or samples.raw.is_binary:
-        return _flagged_error(tally(forecasts_of(samples), *binning)[0], samples, norm, debiased)
-    k, w = samples.raw.classes, samples.weights.ravel()
-    y, p = samples.targets().reshape(-1, k), samples.predictions.probabilities().reshape(-1, k)
-    sums = jax.vmap(lambda y, p: tally(Forecasts(y, p, w), *binning)[0], in_axes=1)(y, p)
-    return _flagged_error(sums, samples, norm, debiased)
-
-
-def _flagged_error(sums: Tally, samples: Samples, norm: str, debiased: bool) -> calls.Flagged:
-    flags = {Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts} if debiased else {}
-    return calls.Flagged(error_of(sums, norm, debiased), flags)
+def _calibration_error(samples: Samples, **options: Any) -> jax.Array:
+    return error_by_weights(samples, **options)(samples.weights.ravel())
 
 
 def _reliability_curve(samples: Samples, *, binning: tuple[int, str]) -> ReliabilityCurve:

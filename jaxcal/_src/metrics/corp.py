@@ -1,5 +1,6 @@
 """The CORP decomposition."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -7,12 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.base.numerics import ratio
-from jaxcal._src.calibrators.fine_scores import scores_of
+from jaxcal._src.base.status import Caution
 from jaxcal._src.inputs.arguments import Data, bad_option
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.forecasts import event_of, forecasts_of
+from jaxcal._src.metrics.forecasts import event_of, forecasts_of, log_odds_of, sort_key
 from jaxcal._src.metrics.scores import brier_score, log_loss
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
@@ -44,9 +45,8 @@ def corp_decomposition(
     """Splits a loss into miscalibration, discrimination and uncertainty by an isotonic fit.
 
     With S the mean loss, p̂ the isotonic fit to these same rows and ȳ the base rate, the parts are
-    S(p) - S(p̂), S(ȳ) - S(p̂) and S(ȳ). It judges class 1 for binary predictions, and the top label
-    for `(..., k)` ones. The fit is in-sample, so miscalibration is above 0 even for a calibrated
-    model.
+    S(p) - S(p̂), S(ȳ) - S(p̂) and S(ȳ). It judges class 1 of two classes, and the top label of
+    more. The fit is in-sample, so miscalibration is above 0 even for a calibrated model.
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
@@ -70,19 +70,19 @@ def corp_decomposition(
     if loss not in (brier_score, log_loss):
         raise bad_option("loss", f"must be jaxcal.brier_score or jaxcal.log_loss, got {loss!r}.")
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=True)
-    parts, report = calls.execute(_decompose, inputs, logarithmic=loss is log_loss)
-    calls.announce(report, inputs, uses_eps=loss is log_loss)
-    return parts
+    return calls.run(_decompose, inputs, logarithmic=loss is log_loss)
 
 
-def _decompose(samples: Samples, *, logarithmic: bool) -> CorpDecomposition:
+def _decompose(samples: Samples, *, logarithmic: bool) -> calls.Flagged:
     y, p, w = forecasts_of(samples)
     w = ratio(w, samples.total)
-    binary = event_of(samples)
-    ranked = rank(*scores_of(binary, binary.is_logits), y, w)
+    event, flags = event_of(samples), {}
+    ranked = rank(sort_key(event), None, y, w)
     fitted, rate = solve_isotonic(ranked), jnp.sum(w * y)
     if logarithmic:
-        s = scores_of(binary, on_logits=True)[0]
+        s, is_certain = log_odds_of(event)
+        flags[Caution.INFINITE_LOSS] = jnp.any(is_certain & (w > 0) & (y != (s > 0)))
+        s = jnp.where(is_certain, -math.log(event.eps) * s, s)
         total = jnp.sum(w * (y * jax.nn.softplus(-s) + (1 - y) * jax.nn.softplus(s)))
         # Within a block the outcomes average to the fit, so the loss there is its entropy.
         after = jnp.sum(ranked.weights * _entropy(fitted))
@@ -91,9 +91,10 @@ def _decompose(samples: Samples, *, logarithmic: bool) -> CorpDecomposition:
         total = jnp.sum(w * (p - y) ** 2)
         after = jnp.sum(ranked.weights * (fitted - ranked.outcomes) ** 2)
         uncertainty = jnp.sum(w * (rate - y) ** 2)
-    return CorpDecomposition(
+    parts = CorpDecomposition(
         jnp.maximum(total - after, 0), jnp.maximum(uncertainty - after, 0), uncertainty
     )
+    return calls.Flagged(parts, flags)
 
 
 def _entropy(rate: jax.Array) -> jax.Array:

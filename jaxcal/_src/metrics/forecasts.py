@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.calibrators.top_label import top_label_of
-from jaxcal._src.inputs.predictions import Predictions, widen
+from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions, widen
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import tiles
+
+_FARTHEST = 1e30  # Infinite scores are placed here, before the rows of weight zero.
 
 
 class Forecasts(NamedTuple):
@@ -20,7 +22,7 @@ class Forecasts(NamedTuple):
 
 
 def forecasts_of(samples: Samples) -> Forecasts:
-    """Class 1 for binary predictions, and the top label for `(..., k)` ones."""
+    """Class 1 of two classes, and the top label of more."""
     if not samples.raw.is_binary:
         return Forecasts(*top_label_of(samples), samples.weights.ravel())
     columns = samples.outcomes(), samples.predictions.probabilities(), samples.weights
@@ -33,10 +35,24 @@ def event_of(samples: Samples) -> Predictions:
         return samples.predictions.map_rows(jnp.ravel)
 
     def top_odds(z: jax.Array, live: jax.Array) -> jax.Array:
-        z = jnp.maximum(jnp.where(live[..., None], widen(z), 0), -1e30)
+        z = jnp.maximum(jnp.where(live[..., None], widen(z), 0), -_FARTHEST)
         is_top = jax.nn.one_hot(jnp.argmax(z, axis=-1), z.shape[-1], dtype=bool)
         return jnp.max(z, axis=-1) - jax.nn.logsumexp(jnp.where(is_top, -jnp.inf, z), axis=-1)
 
-    source = tiles.Source.of(samples.raw if samples.raw.is_logits else samples.predictions)
-    odds = tiles.map_plainly(top_odds, source, samples.live)
+    z = samples.raw.values if samples.raw.is_logits else samples.predictions.exact_logits()
+    odds = tiles.map_plainly(top_odds, tiles.Source(z, samples.raw.head), samples.live)
     return Predictions(odds.ravel(), None, True, True, samples.raw.eps)
+
+
+def sort_key(event: Predictions) -> jax.Array:
+    """Finite scores in the order of the event's chance, as exact as those that were given."""
+    if not event.is_logits and event.log_odds is None:
+        return event.probabilities()
+    return jnp.clip(event.exact_logits(), -_FARTHEST, _FARTHEST)
+
+
+def log_odds_of(event: Predictions) -> tuple[jax.Array, jax.Array]:
+    """The event's log-odds, and the rows where its chance is exactly 0 or 1, which hold ±1."""
+    s = event.exact_logits()
+    is_certain = jnp.abs(s) >= MASK_DEPTH
+    return jnp.where(is_certain, jnp.where(s > 0, 1, -1), s), is_certain

@@ -1,5 +1,6 @@
 """Bootstrap intervals for any metric, and paired comparisons of models."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -10,22 +11,32 @@ from jax import lax
 
 from jaxcal._src.base import table
 from jaxcal._src.base.errors import Fault
+from jaxcal._src.base.numerics import ratio, root
 from jaxcal._src.base.sharding import compiled, fetch
 from jaxcal._src.base.status import Caution, Status
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.stacks import read_stack
-from jaxcal._src.inputs.wrappers import Scores, Weights
+from jaxcal._src.inputs.wrappers import Scores, WeightKind, Weights
+from jaxcal._src.metrics import auc, binned, binned_interval
 from jaxcal._src.metrics.callables import Metric
-from jaxcal._src.metrics.independence import independence_of
-from jaxcal._src.metrics.reweighting import reweighted
+from jaxcal._src.metrics.forecasts import forecasts_of
+from jaxcal._src.metrics.independence import Independence, independence_of
+from jaxcal._src.metrics.reweighting import Reweighted, options_of, reweighted
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.resampling import student
+from jaxcal._src.resampling.confidence import Draws, bca, of_drawn_distance, simultaneous
 from jaxcal._src.resampling.draws import FEW_GROUPS, check_confidence, map_weights
 
 T = TypeVar("T")
+
+_MOST_BLOCKS = 50  # Of the jackknife. Its noise then moves an end less than that of the draws does.
+# The names of results that are 0 for a calibrated model, and that noise can only add to.
+_DISTANCES = ("calibration_error", "smooth_calibration_error", "ici", "e50", "e90", "emax")
+_SQUARED_DISTANCES = ("calibration_loss", "calibration_fraction", "miscalibration")
 
 
 class BootstrapInterval(NamedTuple, Generic[T]):
@@ -57,10 +68,10 @@ class Comparison(NamedTuple, Generic[T]):
         value: The metric of each model.
         difference: That, minus the reference's.
         standard_error: Of the difference.
-        low: The lower end of the difference's interval.
+        low: The lower end of the difference's interval. All the models' intervals hold together.
         high: The upper end.
-        p_value: Two-sided, for a difference of 0, and not adjusted for the number of models. It
-            is 1 for the reference.
+        p_value: Two-sided, for a difference of 0, and adjusted for the number of models. It is 1
+            for the reference.
         status: As in `BootstrapInterval`: the more serious of the model's and the reference's.
         failed_draws: As there, for each model.
     """
@@ -82,11 +93,10 @@ class Comparison(NamedTuple, Generic[T]):
         return table.as_frame(self)
 
 
-class _Draws(NamedTuple):
-    """`values` holds the metric on the data, and then on each draw."""
+class _Resampled(NamedTuple):
+    """`values` holds the metric on the data, on each draw, and on each step of the jackknife."""
 
     values: Any
-    size: jax.Array
     status: jax.Array
     failed: jax.Array
 
@@ -103,11 +113,12 @@ def bootstrap(
     draws: int = 1000,
     confidence: Scalar = 0.95,
 ) -> BootstrapInterval[T]:
-    """A standard error and a percentile interval for any metric, by resampling rows or groups.
+    """A standard error and an interval for any metric, by resampling rows or groups.
 
-    Each draw is a vector of weights, so a metric that fits something fits it again. The
-    percentiles are moved outward as Student's t would be, which matters below 100 rows or groups.
-    A binned calibration error is biased upward: its interval never reaches 0, and is no test.
+    Each draw is a vector of weights, so a metric that fits something fits it again. The interval
+    is bias-corrected and accelerated (BCa), and widened as Student's t would be. A calibration
+    error or loss gets one that starts at 0 unless noise cannot explain it, and `roc_auc` gets a
+    score interval.
 
     Args:
         key: A PRNG key.
@@ -117,8 +128,9 @@ def bootstrap(
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
         logits: Logits instead, in the same shapes.
-        sample_weight: Counts of independent rows, a boolean mask, or `SamplingWeights`.
-        groups: An identifier for each row. Rows that share one are resampled together.
+        sample_weight: A boolean mask, `Counts` or `SamplingWeights`.
+        groups: An identifier for each row. Rows that share one are resampled together. With
+            several sample axes, it defaults to the first.
         draws: The number of resamples.
         confidence: The level of the interval.
 
@@ -132,8 +144,8 @@ def bootstrap(
         TypeError: If the metric ignores `sample_weight`.
 
     References:
-        Efron and Tibshirani, "An Introduction to the Bootstrap", 1993. Hesterberg, "What Teachers
-        Should Know about the Bootstrap", arXiv 1411.5279, for the expanded percentiles.
+        Efron, "Better bootstrap confidence intervals", JASA 82, 1987. Hesterberg, "What Teachers
+        Should Know about the Bootstrap", arXiv 1411.5279, for the widening.
 
     Example:
         >>> import jax
@@ -142,12 +154,15 @@ def bootstrap(
         >>> print(f"{found.value:.3f} ({found.low:.2f} to {found.high:.2f})")
         0.185 (0.16 to 0.21)
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups, tiled=True)
-    options = _options(metric, draws, confidence)
-    # Inputs are not padded: a thousand draws would pay for the added rows, and a metric may hold
-    # arrays of its own with one entry a row.
-    result, report = compiled(_bootstrap, inputs, key, confidence, **options)
-    _announce(report, inputs, fetch(result.failed_draws), draws)
+    called, draws = Metric.of(metric, y_pred), _check(draws, confidence)
+    given, tiled = (y_true, y_pred, logits, sample_weight), "classwise" not in dict(called.options)
+    with called.precision():
+        inputs = read_inputs(*given, groups=groups, clustered=True, tiled=tiled)
+        inputs = inputs._replace(allows_infinite=called.allows_infinite)
+        # Inputs are not padded: a thousand draws would pay for the added rows, and a metric may
+        # hold arrays of its own with one entry a row.
+        result, found = compiled(_bootstrap, inputs, key, confidence, metric=called, draws=draws)
+        _announce(found, inputs, fetch(result.failed_draws), draws)
     return result
 
 
@@ -167,7 +182,9 @@ def compare(
     """Each model's difference from a reference in any metric, with an interval and a p-value.
 
     Every model gets the same draws, those of `bootstrap` with this key, so the noise that they
-    share cancels. The p-value is the level at which the interval would just reach 0.
+    share cancels. The intervals and p-values allow for the number of models: if none differs from
+    the reference, some p-value is under 0.05 in 5% of samples. A p-value is the level at which
+    the interval would just reach 0.
 
     Args:
         key: A PRNG key.
@@ -175,10 +192,11 @@ def compare(
         y_true: Labels, the same for every model.
         y_pred: Probabilities, stacked: `(models, n)` if binary, else `(models, ..., k)`.
         logits: Logits instead, in the same shapes.
-        sample_weight: Counts of independent rows, a boolean mask, or `SamplingWeights`.
+        sample_weight: A boolean mask, `Counts` or `SamplingWeights`.
         reference: The index of the model to subtract.
-        groups: An identifier for each row. Rows that share one are resampled together.
-        draws: The number of resamples. No p-value is below 2 / (draws + 1).
+        groups: An identifier for each row. Rows that share one are resampled together. With
+            several sample axes, it defaults to the first.
+        draws: The number of resamples. No p-value is below 1 / (draws + 1).
         confidence: The level of the intervals.
 
     Returns:
@@ -190,43 +208,43 @@ def compare(
             spoils no other unless it is the reference.
 
     References:
-        Efron and Tibshirani, "An Introduction to the Bootstrap", 1993.
+        Westfall and Young, "Resampling-Based Multiple Testing", 1993.
 
     Example:
         >>> import jax
         >>> y, old, new = [0, 1, 0, 1] * 50, [0.1, 0.4, 0.6, 0.9] * 50, [0.2, 0.6, 0.5, 0.8] * 50
         >>> found = jaxcal.compare(jax.random.key(0), jaxcal.brier_score, y, [old, new])
         >>> print(f"{found.difference[1]:.4f}, p = {found.p_value[1]:.3f}")
-        -0.0625, p = 0.002
+        -0.0625, p = 0.001
     """
-    inputs = read_stack(y_true, y_pred, logits, sample_weight, groups=groups, member="model")
-    options, models = _options(metric, draws, confidence), len(inputs.predictions.values)
-    if not arguments.is_traced(reference):
-        reference = arguments.count(reference, "reference", -models, models - 1)
-    result, reports = compiled(_compare, inputs, key, confidence, reference, **options)
-    if (found := fetch(reports)) is None:
-        calls.announce(calls.merge(reports), inputs, uses_eps=False)
-        return result
-    failed, shared = fetch(result.failed_draws), np.bitwise_and.reduce(found[:, 1])
-    for model, (status, bits) in enumerate(found):
-        if status or bits & ~shared:
-            one = inputs._replace(predictions=calls.member(inputs.predictions, model))
-            subject = "" if np.all(found[:, 0] == Status.INVALID_INPUT) else f"Model {model}: "
-            own = bits if status == Status.INVALID_INPUT else bits & ~shared
-            _announce(np.array([status, own]), one, failed[model], draws, subject)
-    _announce(np.array([Status.OK, shared]), inputs, 0, draws)
+    called, draws = Metric.of(metric, y_pred), _check(draws, confidence)
+    given = y_true, y_pred, logits, sample_weight
+    with called.precision():
+        inputs = read_stack(*given, groups=groups, clustered=True, member="model")
+        inputs = inputs._replace(allows_infinite=called.allows_infinite)
+        models = len(inputs.predictions.values)
+        if not arguments.is_traced(reference):
+            reference = arguments.count(reference, "reference", -models, models - 1)
+        result, found = compiled(
+            _compare, inputs, key, confidence, reference, metric=called, draws=draws
+        )
+        if (fetched := found.fetched()) is not None:
+            _announce_each(fetched, inputs, fetch(result.failed_draws), draws)
     return result
 
 
-def _options(metric: Callable[..., Any], draws: int, confidence: Scalar) -> dict[str, Any]:
+def _check(draws: int, confidence: Scalar) -> int:
     check_confidence(confidence)
-    return {"metric": Metric.of(metric), "draws": arguments.count(draws, "draws", 2)}
+    return arguments.count(draws, "draws", 2)
 
 
-def _announce(report: Any, inputs: Inputs, failed: Any, draws: int, subject: str = "") -> None:
+def _announce(
+    found: calls.Diagnostics, inputs: Inputs, failed: Any, draws: int, subject: str = ""
+) -> None:
     advice: calls.Advice = {
         Caution.FEW_GROUPS: "the interval is too narrow: there are too few rows or groups, a few "
-        "of them hold most of the weight, or every draw gave the same value."
+        "of them hold most of the weight, or every draw gave the same value. With several sample "
+        "axes, the first is the groups unless you pass groups."
     }
     if failed:
         words = (
@@ -234,16 +252,83 @@ def _announce(report: Any, inputs: Inputs, failed: Any, draws: int, subject: str
             "has no event or no mistake. The interval is not reliable: it needs more data."
         )
         advice |= dict.fromkeys(Status, words)
-    calls.announce(report, inputs, uses_eps=False, subject=subject, advice=advice)
+    calls.announce(found, inputs, subject=subject, advice=advice)
+
+
+def _announce_each(found: calls.Diagnostics, stack: Inputs, failed: Any, draws: int) -> None:
+    """Names the model at fault, and gives a caution that all models share only once."""
+    is_invalid = found.status == Status.INVALID_INPUT
+    shared = found.table.min(axis=0) * (np.arange(found.table.shape[1]) > 0) * ~is_invalid.any()
+    for model, own in enumerate(found.table - shared):
+        if own.any():
+            one = stack._replace(predictions=calls.member(stack.predictions, model))
+            subject = "" if is_invalid.all() else f"Model {model}: "
+            _announce(calls.Diagnostics(own, found.keys), one, failed[model], draws, subject)
+    _announce(calls.Diagnostics(shared, found.keys), stack, 0, draws)
 
 
 def _bootstrap(
     inputs: Inputs, key: jax.Array, confidence: jax.Array, *, metric: Metric, draws: int
-) -> tuple[BootstrapInterval, jax.Array]:
-    found, report = _resample(inputs, key, confidence, metric, draws)
-    error, low, high = _by_field(lambda x: _spread(x, found.size, confidence), found.values)
-    value = calls.member(found.values, 0)
-    return BootstrapInterval(value, error, low, high, found.status, found.failed), report
+) -> tuple[BootstrapInterval, calls.Diagnostics]:
+    samples = prepare(inputs)
+    parts = independence_of(samples)
+    resample = functools.partial(_resample, key, inputs, samples, parts, confidence, draws)
+    reach = student.normal_reach(jnp.asarray(confidence, parts.size.dtype))
+    reach = student.widened(reach, parts.size)
+    if metric.function is binned.calibration_error:
+        found, diagnostics, ends = _of_binned(key, resample, samples, metric, reach, parts, draws)
+    else:
+        is_auc = metric.function is auc.roc_auc
+        found, diagnostics = resample(reweighted(metric, samples), by_percentiles=not is_auc)
+        stack, rebuild = _as_columns(found.values, 1)
+        drawn, names = Draws.of(stack, draws), _names_of_columns(found.values, metric)
+        if is_auc:
+            y, variance = forecasts_of(samples).y, jnp.nan_to_num(drawn.variance[0])
+            low, high = (x[None] for x in auc.interval(stack[0, 0], variance, y, parts, confidence))
+        else:
+            low, high = _ends(drawn, names, reach)
+        ends = [rebuild(x) for x in (root(drawn.variance), low, high)]
+    result = BootstrapInterval(calls.member(found.values, 0), *ends, found.status, found.failed)
+    return metric.narrowed(result), diagnostics
+
+
+def _ends(drawn: Draws, names: np.ndarray, reach: jax.Array) -> jax.Array:
+    """BCa's, except in the columns whose names say that they are distances from calibration."""
+    ends = drawn.value[None] + jnp.stack(bca(drawn, reach))
+    if not (is_distance := np.isin(names, _DISTANCES + _SQUARED_DISTANCES)).any():
+        return ends
+    # A cross-fitted calibration loss has noise of either sign.
+    is_positive = (drawn.value >= 0) & ~jnp.any(drawn.changes < -drawn.value[None], axis=0)
+    own = of_drawn_distance(drawn, jnp.asarray(np.isin(names, _SQUARED_DISTANCES)), reach)
+    return jnp.where((is_distance & is_positive)[None], jnp.stack(own), ends)
+
+
+def _of_binned(
+    key: jax.Array,
+    resample: Callable[..., tuple[_Resampled, calls.Diagnostics]],
+    samples: Samples,
+    metric: Metric,
+    reach: jax.Array,
+    parts: Independence,
+    draws: int,
+) -> tuple[_Resampled, calls.Diagnostics, list[jax.Array]]:
+    options = options_of(metric)
+    norm, debiased = options.pop("norm"), options.pop("debiased")
+    binned.check_norm(norm, debiased)
+    count = binned.tally_by_weights(samples, **options)
+
+    def with_gaps(weights: jax.Array) -> tuple[Any, calls.Diagnostics]:
+        sums = count(weights)
+        gaps = ratio(sums.gap, jnp.sum(sums.weight)).ravel()
+        return calls.conclude((binned.error_of(sums, norm, debiased), gaps), samples)
+
+    elements = parts.weights.size * (samples.raw.classes if options["classwise"] else 1)
+    found, diagnostics = resample(Reweighted(with_gaps, elements), by_percentiles=False)
+    error, gaps = (Draws.of(x, draws) for x in found.values)
+    noise = jax.random.fold_in(key, 1)
+    low, high = binned_interval.interval(noise, count(parts.weights), gaps, norm, reach, parts.size)
+    ends = [root(error.variance), jnp.minimum(low, error.value), high]
+    return found._replace(values=found.values[0]), diagnostics, ends
 
 
 def _compare(
@@ -254,56 +339,66 @@ def _compare(
     *,
     metric: Metric,
     draws: int,
-) -> tuple[Comparison, jax.Array]:
-    found, reports = lax.map(
-        lambda one: _resample(inputs._replace(predictions=one), key, confidence, metric, draws),
-        inputs.predictions,
-    )
+) -> tuple[Comparison, calls.Diagnostics]:
+    def of_model(predictions: Any) -> tuple[_Resampled, calls.Diagnostics, jax.Array]:
+        samples = prepare(inputs._replace(predictions=predictions))
+        parts, statistic = independence_of(samples), reweighted(metric, samples)
+        return *_resample(key, inputs, samples, parts, confidence, draws, statistic), parts.size
+
+    found, diagnostics, sizes = lax.map(of_model, inputs.predictions)
     values = jax.tree.map(lambda x: jnp.moveaxis(x, 0, 1), found.values)
-    models, size = len(found.size), jnp.nanmax(found.size)
-
-    def contrast(x: jax.Array) -> tuple[jax.Array, ...]:
-        gaps = x - x[:, reference][:, None]
-        return gaps[0], *_spread(gaps, size, confidence), _p_value(gaps, size)
-
+    stack, rebuild = _as_columns(values, 2)
+    gaps = Draws.of(stack - stack[:, reference][:, None], draws)
+    of_column = functools.partial(simultaneous, confidence=confidence, size=jnp.nanmax(sizes))
+    inferred = jax.vmap(of_column, in_axes=-1, out_axes=-1)(gaps)
+    fields = map(rebuild, (gaps.value, root(gaps.variance), *inferred))
     status = jnp.maximum(found.status, found.status[reference])
-    gap, error, low, high, p = _by_field(contrast, values)
-    result = Comparison(calls.member(values, 0), gap, error, low, high, p, status, found.failed)
-    return calls.void_unless((-models <= reference) & (reference < models), result), reports
+    result = Comparison(calls.member(values, 0), *fields, status, found.failed)
+    result = calls.void_unless((-len(sizes) <= reference) & (reference < len(sizes)), result)
+    return metric.narrowed(result), diagnostics
 
 
 def _resample(
-    inputs: Inputs, key: jax.Array, confidence: jax.Array, metric: Metric, draws: int
-) -> tuple[_Draws, jax.Array]:
-    samples = prepare(inputs)
-    parts, weights = independence_of(samples), samples.weights.ravel()
-    may_repeat = parts.are_counts and inputs.weights is not None and inputs.weights.dtype != bool
-    are_repeats = jnp.any((weights != 0) & (weights != 1)) if may_repeat else None
-    function, elements = reweighted(metric, samples)
-    heard = map_weights(
-        function, key, parts.units, weights, are_repeats=are_repeats, draws=draws, elements=elements
+    key: jax.Array,
+    inputs: Inputs,
+    samples: Samples,
+    parts: Independence,
+    confidence: jax.Array,
+    draws: int,
+    statistic: Reweighted,
+    *,
+    by_percentiles: bool = True,
+) -> tuple[_Resampled, calls.Diagnostics]:
+    """Only an interval `by_percentiles` needs the jackknife, and draws that differ."""
+    weights, are_repeats = parts.weights, None
+    is_counted = inputs.weight_kind is WeightKind.COUNTS and not parts.is_grouped
+    if is_counted and inputs.weights is not None and inputs.weights.dtype != bool:
+        are_repeats = jnp.any((weights != 0) & (weights != 1))
+    values, each = map_weights(
+        statistic.function,
+        key,
+        parts.units,
+        weights,
+        are_repeats=are_repeats,
+        draws=draws,
+        blocks=min(draws // 8, _MOST_BLOCKS) * by_percentiles,
+        elements=statistic.elements,
     )
-
-    numbers = [
-        x for path, x in jax.tree.leaves_with_path(heard.result) if not calls.is_status(path)
-    ]
-    matrix = jnp.concatenate([x.reshape(draws + 1, -1).astype(weights.dtype) for x in numbers], 1)
-    finite = jnp.isfinite(matrix)
-    lost = jnp.any(finite[:1] & ~finite, axis=1) | (heard.status == Status.INVALID_INPUT)
-    statuses = jnp.where(lost, Status.NO_SIGNAL, heard.status)
+    values = jax.tree.map_with_path(_as_float, values)
+    drawn, statuses = _as_columns(values, 1)[0][: draws + 1], each.status[: draws + 1]
+    finite = jnp.isfinite(drawn)
+    lost = jnp.any(finite[:1] & ~finite, axis=1) | (statuses == Status.INVALID_INPUT)
+    statuses = jnp.where(lost, Status.NO_SIGNAL, statuses)
     failed = jnp.sum(lost | (statuses > statuses[0]), dtype=jnp.int32)
-    is_constant = jnp.all((matrix == matrix[:1]) | ~finite)
-    own: calls.Flags = {
+    is_constant = jnp.all((drawn == drawn[:1]) | ~finite) & by_percentiles
+    flags = parts.flags | calls.member(each, 0).flags
+    flags |= {
         Fault.OPTION: ~((confidence > 0) & (confidence < 1)),
         Fault.NO_WEIGHT: (parts.units.number < 2) & (not parts.is_grouped) & (parts.size < 2),
         Fault.NOT_FINITE: lost[0] | ~jnp.any(finite[0]),
-        Caution.FEW_GROUPS: (parts.size < FEW_GROUPS) | is_constant,
+        Caution.FEW_GROUPS: (jnp.round(parts.size) < FEW_GROUPS) | is_constant,
     }
-    flags = calls.flags_in(heard.bits[0])
-    for cause, holds in (*own.items(), *parts.flags.items()):
-        flags[cause] |= holds
-    found = _Draws(heard.result, parts.size, jnp.max(statuses).astype(jnp.int32), failed)
-    found = found._replace(values=jax.tree.map_with_path(_as_float, found.values))
+    found = _Resampled(values, jnp.max(statuses).astype(jnp.int32), failed)
     return calls.conclude(calls.Flagged(found, flags), samples)
 
 
@@ -311,59 +406,30 @@ def _as_float(path: Any, x: jax.Array) -> jax.Array:
     return x if calls.is_status(path) else x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
-def _by_field(function: Callable[[jax.Array], tuple[jax.Array, ...]], values: Any) -> list[Any]:
-    """Applies `function` to each stack of draws, all at once so that it compiles once.
+def _as_columns(values: Any, axes: int) -> tuple[jax.Array, Callable[[jax.Array], Any]]:
+    """A pytree's numbers side by side after their first `axes`, so that work on them compiles once.
 
-    It gives one pytree for each of its results. A metric's own status is copied to them all.
+    The function makes a pytree again from such an array without its first axis, and copies the
+    metric's own statuses to it.
     """
     entries, structure = jax.tree.flatten_with_path(values)
-    stacks = [x for path, x in entries if not calls.is_status(path)]
-    lead = stacks[0].shape[: min(x.ndim for x in stacks)]
-    while any(x.shape[: len(lead)] != lead for x in stacks):
-        lead = lead[:-1]
-    flat = [x.reshape(*lead, -1) for x in stacks]
-    ends = np.cumsum([x.shape[-1] for x in flat])[:-1]
+    flat = [x.reshape(*x.shape[:axes], -1) for path, x in entries if not calls.is_status(path)]
 
     def rebuild(joined: jax.Array) -> Any:
-        pieces = iter(jnp.split(joined, ends, axis=-1))
+        pieces = iter(jnp.split(joined, np.cumsum([x.shape[-1] for x in flat])[:-1], axis=-1))
         leaves = [
             x[0] if calls.is_status(path) else next(pieces).reshape(x.shape[1:]).astype(x.dtype)
             for path, x in entries
         ]
         return jax.tree.unflatten(structure, leaves)
 
-    return [rebuild(x) for x in function(jnp.concatenate(flat, axis=-1))]
+    return jnp.concatenate(flat, axis=-1), rebuild
 
 
-def _spread(values: jax.Array, size: jax.Array, confidence: jax.Array) -> tuple[jax.Array, ...]:
-    """The standard error and the interval, from the finite ones among the draws in `values[1:]`."""
-    known = jnp.isfinite(values[1:]) & jnp.isfinite(values[:1])
-    count = jnp.sum(known, axis=0).astype(values.dtype)
-    gaps = jnp.where(known, values[1:] - values[:1], 0)
-    gaps = jnp.where(known, gaps - (jnp.sum(gaps, axis=0) / count)[None], 0)
-    variance = jnp.sum(gaps**2, axis=0) / (count - 1)
-    error = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
-
-    reach = student.widened(student.normal_reach(jnp.asarray(confidence, size.dtype)), size)
-    tail = (student.normal_tails(reach) / 2).astype(values.dtype)
-    # The j-th of B draws estimates the quantile j / (B + 1).
-    place = jnp.stack([tail * (count + 1), (1 - tail) * (count + 1)]) - 1
-    place = jnp.clip(place, 0, jnp.maximum(count - 1, 0)[None])
-    ordered = jnp.sort(jnp.where(known, values[1:], jnp.inf), axis=0, stable=False)
-    below, above = (
-        jnp.take_along_axis(ordered, side(place).astype(jnp.int32), axis=0, mode="clip")
-        for side in (jnp.floor, jnp.ceil)
-    )
-    low, high = below + (place - jnp.floor(place)) * (above - below)
-    return tuple(jnp.where(count > 1, x, jnp.nan) for x in (error, low, high))
-
-
-def _p_value(gaps: jax.Array, size: jax.Array) -> jax.Array:
-    known = jnp.isfinite(gaps[1:]) & jnp.isfinite(gaps[:1])
-    count, under, over = (
-        jnp.sum(known & side, axis=0).astype(size.dtype)
-        for side in (True, gaps[1:] <= 0, gaps[1:] >= 0)
-    )
-    tails = jnp.minimum(2 * (jnp.minimum(under, over) + 1) / (count + 1), 1)
-    p = student.normal_tails(student.narrowed(student.normal_reach(1 - tails), size))
-    return jnp.where(count > 1, p, jnp.nan)
+def _names_of_columns(values: Any, metric: Metric) -> np.ndarray:
+    """Each column's key or field, or the name of a function that returns a bare number."""
+    bare, names = getattr(metric.function, "__name__", ""), []
+    for path, x in jax.tree.leaves_with_path(values):
+        if not calls.is_status(path):
+            names += [jax.tree_util.keystr(path[-1:], simple=True) or bare] * (x.size // len(x))
+    return np.array(names)

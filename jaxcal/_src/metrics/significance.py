@@ -1,39 +1,51 @@
 """Tests of the hypothesis that predictions are calibrated."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.special import ndtr
 
-from jaxcal._src.base.numerics import ratio, sums
-from jaxcal._src.base.sharding import varying_like
+from jaxcal._src.base.numerics import ratio, root, sums
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.forecasts import event_of, forecasts_of
-from jaxcal._src.metrics.independence import ADVICE, independence_of
+from jaxcal._src.metrics.auc import Order, order_of
+from jaxcal._src.metrics.forecasts import event_of, forecasts_of, sort_key
+from jaxcal._src.metrics.independence import ADVICE, Independence, independence_of
+from jaxcal._src.metrics.one_against_rest import Classes
 from jaxcal._src.passes import calls
-from jaxcal._src.passes.ranking import rank
-from jaxcal._src.resampling.draws import random_signs, units_of
+from jaxcal._src.resampling.student import normal_tails
 
 _TERMS = 60  # Enough from x = 0.2, below which both p-values are 1.
-_FLIPS = 2048
-_Arrays = tuple[jax.Array, jax.Array, jax.Array]
+_STRETCHES = 8  # The groups' variance is measured between the ends of this many parts of the sum.
+_MOST_CLASSES = 64  # Each costs a sort.
+
+
+class _Event(NamedTuple):
+    """Vectors of outcomes, their chance, its exact complement, and what to sort them by."""
+
+    y: jax.Array
+    p: jax.Array
+    q: jax.Array
+    key: jax.Array
 
 
 class CalibrationTest(NamedTuple):
     """Three statistics, each with its p-value. A small p-value is evidence of miscalibration.
 
+    With more than two classes the statistics are the top label's, and each p-value is for the
+    top label and every class together.
+
     Attributes:
         kuiper: The range of C, the cumulative sum of (y - p) / n in order of p.
-        kuiper_p_value: From the range of Brownian motion, or from flipping groups.
+        kuiper_p_value: From the range of Brownian motion.
         kolmogorov_smirnov: The largest |C|.
         kolmogorov_smirnov_p_value: Likewise, for the largest absolute value.
         spiegelhalter: The z-score of the Brier score. NaN if every p is 0, ½ or 1 and no certain
-            forecast is wrong; infinite if one is, unless its variance comes from the residuals.
+            forecast is wrong; infinite if one is.
         spiegelhalter_p_value: Two-sided.
     """
 
@@ -52,20 +64,24 @@ def calibration_test(
     logits: Scores = None,
     sample_weight: Weights = None,
     groups: Data = None,
+    classwise: bool = False,
 ) -> CalibrationTest:
     """Tests the hypothesis that predictions are calibrated, in three ways that need no bins.
 
-    It judges class 1 for binary predictions, and the top label for `(..., k)` ones. Kuiper's test
-    is the one to choose if you have no reason for another. The p-values are asymptotic. With
-    `SamplingWeights` or `groups` the variance comes from the residuals, and with `groups` the two
-    cumulative tests flip the signs of whole groups in 2,047 fixed random ways.
+    Kuiper's test is the one to choose if you have no reason for another. Of two classes it judges
+    class 1. Of more it judges the top label, and each class against the rest, and the p-values
+    allow for the number of tests. They are asymptotic, from the variance that calibration
+    implies, raised by the design effect of any `groups` or sampling weights.
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
-        logits: Logits instead, in the same shapes, or `Projected`.
-        sample_weight: Counts of independent rows, a boolean mask, or `SamplingWeights`.
-        groups: An identifier for each row, shared by rows that are not independent.
+        logits: Logits instead, in the same shapes, or `Projected` unless `classwise`.
+        sample_weight: A boolean mask, `Counts` or `SamplingWeights`.
+        groups: An identifier for each row, shared by rows that are not independent. With
+            several sample axes, it defaults to the first.
+        classwise: With more than two classes, give each class's own test, along a first axis.
+            These p-values do not allow for the number of classes.
 
     Returns:
         A `CalibrationTest`: `kuiper`, `kolmogorov_smirnov` and `spiegelhalter`, each also with
@@ -84,70 +100,95 @@ def calibration_test(
         >>> print(f"{jaxcal.calibration_test(y, p).spiegelhalter:.2f}")
         4.47
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups, tiled=True)
-    found, report = calls.execute(_test, inputs)
-    calls.announce(report, inputs, uses_eps=False, advice=ADVICE)
+    given = y_true, y_pred, logits, sample_weight
+    inputs = read_inputs(*given, groups=groups, clustered=True, tiled=not classwise)
+    found, diagnostics = calls.execute(_test, inputs, classwise=bool(classwise))
+    calls.announce(diagnostics, inputs, advice=ADVICE)
     return found
 
 
-def _test(samples: Samples) -> calls.Flagged:
-    y, p, w = forecasts_of(samples)
-    q, parts = event_of(samples).complement(), independence_of(samples)
-    residual = w * (y * q - (1 - y) * p)
-    ranked = rank(p, jnp.where(p == 1, -q, 0), lax.iota(jnp.int32, p.size), w)
-    steps = residual[ranked.outcomes]
-    # Read only where a group of ties ends, so that the order within it cannot matter.
-    path = jnp.where(ranked.is_last, jnp.cumsum(steps), 0)
-    kuiper, largest = _extents(jnp.max(path, initial=0), jnp.min(path, initial=0))
-    terms = residual * (1 - 2 * p)
-    if parts.are_counts:
-        scale, terms_scale = jnp.sqrt(sums(w * p * q, w * p * q * (1 - 2 * p) ** 2))
-    else:
-        scale, terms_scale = parts.spreads(residual, terms)
-    if samples.groups is not None:
-        units = units_of(ranked.weights > 0, samples.groups.ravel()[ranked.outcomes])
-        p_values = _flipped_p_values(lax.stop_gradient(steps), units.of_row, ranked.is_last)
-    else:
-        p_values = _brownian_p_values(kuiper, largest, scale)
-    z = jnp.sum(terms) / terms_scale
-    found = CalibrationTest(
-        ratio(kuiper, samples.total),
-        p_values[0],
-        ratio(largest, samples.total),
-        p_values[1],
-        z,
-        2 * ndtr(-jnp.abs(z)),
-    )
+def _test(samples: Samples, *, classwise: bool) -> calls.Flagged:
+    parts, event, (y, p, _) = independence_of(samples), event_of(samples), forecasts_of(samples)
+    top = _Event(y, p, event.complement(), sort_key(event))
+    if samples.raw.is_binary:
+        return calls.Flagged(_test_event(top, parts, is_one_of_many=False), parts.flags)
+    classes, k = Classes(samples), samples.raw.classes
+
+    def test(index: jax.Array) -> CalibrationTest:
+        y, p = classes.column(jnp.maximum(index, 0))
+        chosen = jax.tree.map(functools.partial(jnp.where, index < 0), top, _Event(y, p, 1 - p, p))
+        return _test_event(chosen, parts, is_one_of_many=True)
+
+    if classwise:
+        return calls.Flagged(lax.map(test, jnp.arange(k)), parts.flags)
+    tested = jnp.arange(k) if k <= _MOST_CLASSES else classes.least_expected(_MOST_CLASSES)
+    each = jnp.stack(lax.map(test, jnp.pad(tested, (1, 0), constant_values=-1)))
+    # Half of the level goes to the top label, and the classes share the other half.
+    adjusted = each * jnp.where(jnp.arange(len(tested) + 1) == 0, 2, 2 * k)[None]
+    p_values = jnp.minimum(jnp.nanmin(adjusted, axis=1), 1)
+    found = CalibrationTest(*jnp.where(jnp.arange(6) % 2 == 1, p_values, each[:, 0]))
     return calls.Flagged(found, parts.flags)
 
 
-def _extents(high: jax.Array, low: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return high - low, jnp.maximum(high, -low)
+def _test_event(event: _Event, parts: Independence, *, is_one_of_many: bool) -> CalibrationTest:
+    (y, p, q, key), w = event, parts.weights
+    order, residual, tilt = order_of(key, w), y * q - (1 - y) * p, 1 - 2 * p
+    # Read only where a run of ties ends, so that the order within it cannot matter.
+    path = jnp.cumsum(order.arrange(w * residual))[order.last]
+    high, low = jnp.max(path, initial=0), jnp.min(path, initial=0)
+    terms = jnp.stack([residual, residual * tilt])
+    score, *rest = sums(w * terms[1], w * p * q, w * p * q * tilt**2)
+    calibrated, measured = jnp.stack(rest), jnp.zeros_like(score, shape=2)
+    if parts.is_grouped:
+        largest = _largest_variance(w * residual, w * p * q, order, parts)
+        measured = jnp.stack([largest, parts.variances(terms[1])[0]])
+    effect = jax.vmap(parts.design_effect)(terms, measured)
+    # Few events make the measured variance too small, and a burst of them the calibrated one.
+    variances = jnp.maximum(effect * calibrated, measured)
+
+    statistics = jnp.stack([high - low, jnp.maximum(high, -low), score])
+    scales = root(variances)[jnp.array([0, 0, 1])]
+    z = jnp.where((statistics == 0) & (jnp.arange(3) < 2), 0, statistics / scales)
+    x = jnp.abs(z)
+    if is_one_of_many:
+        step = effect[0] * root(ratio(calibrated[1], calibrated[0]))
+        x *= _poisson_tail(ratio(step * jnp.abs(statistics), scales**2))
+    kuiper, largest = ratio(statistics[:2], jnp.sum(w))
+    p_values = _p_values(x)
+    return CalibrationTest(kuiper, p_values[0], largest, p_values[1], z[2], p_values[2])
 
 
-def _brownian_p_values(kuiper: jax.Array, largest: jax.Array, scale: jax.Array) -> list[jax.Array]:
-    j = jnp.arange(1, _TERMS + 1, dtype=scale.dtype)
+def _largest_variance(
+    steps: jax.Array, variances: jax.Array, order: Order, parts: Independence
+) -> jax.Array:
+    """The largest variance, by the groups' sums, of any stretch of the running sum.
 
-    def p_value(statistic: jax.Array, factor: jax.Array | float, multiple: jax.Array) -> jax.Array:
-        x = jnp.where(statistic > 0, statistic / scale, 0)
-        series = jnp.sum((2 * (j % 2) - 1) * factor * ndtr(-multiple * x))
-        return jnp.where(x < 0.2, 1, jnp.clip(series, 0, 1))
-
-    return [p_value(kuiper, 8 * j, j), p_value(largest, 4.0, 2 * j - 1)]
-
-
-def _flipped_p_values(steps: jax.Array, units: jax.Array, is_last: jax.Array) -> list[jax.Array]:
-    """The shares of the flips whose paths reach as far as that of the first, which flips nothing.
-
-    All paths advance together, a row at a time, so none is ever held whole.
+    A group's errors at low and at high p may cancel in the whole sum, and not in a part of it.
     """
+    upto = jnp.cumsum(order.arrange(variances))
+    stretch = (ratio(upto[order.last], upto[-1]) * _STRETCHES * (1 - 1e-4)).astype(jnp.int32)
+    by_group = jnp.zeros_like(steps, shape=(steps.size, _STRETCHES + 1))
+    by_group = by_group.at[order.arrange(parts.units.of_row), stretch + 1].add(order.arrange(steps))
+    paths = jnp.cumsum(by_group, axis=1)
+    products = jnp.matmul(paths.T, paths, precision="highest")
+    squares = jnp.diagonal(products)
+    return jnp.max(squares[:, None] + squares[None] - 2 * products)
 
-    def advance(state: _Arrays, row: _Arrays) -> tuple[_Arrays, None]:
-        (place, high, low), (step, unit, is_read) = state, row
-        place += jnp.where(random_signs(unit, _FLIPS), -step, step)
-        seen = jnp.where(is_read, place, 0)
-        return (place, jnp.maximum(high, seen), jnp.minimum(low, seen)), None
 
-    start = varying_like((jnp.zeros((32, _FLIPS // 32), steps.dtype),) * 3, steps[0])
-    (_, high, low), _ = lax.scan(advance, start, (steps, units, is_last))
-    return [jnp.mean(x >= x[0, 0] * (1 - 1e-5), dtype=steps.dtype) for x in _extents(high, low)]
+def _poisson_tail(u: jax.Array) -> jax.Array:
+    """What a z-score must shrink by, if its sum is of a few rare steps (Bennett, 1962).
+
+    The far tail, which a test among many is judged in, is then heavier than a normal one. `u` is
+    the sum times a step, over the variance.
+    """
+    large = jnp.clip(u, 0.03, 1e30)
+    exact = jnp.sqrt(2 * ((1 + large) * jnp.log1p(large) - large)) / large
+    return jnp.where(u < 0.03, 1 - u / 6, exact)
+
+
+def _p_values(x: jax.Array) -> jax.Array:
+    """The chances of x for Brownian motion's range, its largest size, and the size of its end."""
+    j = jnp.arange(1, _TERMS + 1, dtype=x.dtype)
+    factors = (2 * (j % 2) - 1)[None] * jnp.stack([4 * j, jnp.full_like(j, 2), j == 1])
+    series = jnp.sum(factors * normal_tails(jnp.stack([j, 2 * j - 1, j]) * x[:, None]), axis=1)
+    return jnp.where((x < 0.2) & (jnp.arange(3) < 2), 1, jnp.clip(series, 0, 1))

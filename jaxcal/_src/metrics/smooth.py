@@ -26,9 +26,9 @@ def smooth_calibration_error(
     """The calibration error under a kernel whose width sets itself, with no bins to choose.
 
     E(σ) is the L1 norm of the residuals y - p, smoothed along p by a Gaussian of width σ that is
-    reflected at 0 and 1. The result is the fixed point E(σ) = σ. It judges class 1 for binary
-    predictions, and the top label for `(..., k)` ones. It has first and second derivatives, so
-    it can be part of a training loss.
+    reflected at 0 and 1. The result is the fixed point E(σ) = σ. It judges class 1 of two
+    classes, and the top label of more. It has first and second derivatives, so it can
+    be part of a training loss.
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.

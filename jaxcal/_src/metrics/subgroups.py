@@ -10,7 +10,6 @@ import numpy as np
 from jax import lax
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.sharding import fetch
 from jaxcal._src.base.status import Caution, Status
 from jaxcal._src.base.table import Index, with_index
 from jaxcal._src.inputs import arguments
@@ -18,7 +17,8 @@ from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import Inputs, read_groups, read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.callables import Heard, Metric
+from jaxcal._src.metrics.callables import Metric
+from jaxcal._src.metrics.independence import independence_of
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
 
@@ -39,7 +39,7 @@ class Tier(NamedTuple):
 
 class _Found(NamedTuple):
     result: Any
-    reports: jax.Array
+    diagnostics: calls.Diagnostics
     status: jax.Array
 
 
@@ -67,14 +67,16 @@ def by_group(
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`.
         logits: Logits instead, in the same shapes.
-        sample_weight: Weights, a boolean mask, or `SamplingWeights`.
+        sample_weight: Weights, a boolean mask, `Counts` or `SamplingWeights`.
         groups: Identifiers of rows that are not independent, for a metric that takes `groups`.
+            With several sample axes, it defaults to the first.
         count: The number of subgroups, if `by` holds integers from 0 to `count - 1`. It is needed
             when `by` is traced.
 
     Returns:
         The metric's result, in which every array has a first axis with one entry a subgroup. They
-        are in the order of `np.unique(by)`, or from 0 to `count - 1`.
+        are in the order of `np.unique(by)`, or from 0 to `count - 1`. It prints as a table, and
+        `to_frame()` makes a `pandas.DataFrame`, unless it is a bare array with no names.
 
     Raises:
         InputError: If a row that counts has no subgroup. Under `jit` the result is NaN.
@@ -90,15 +92,21 @@ def by_group(
         >>> print(f"north {found[0]:.3f}, south {found[1]:.3f}")
         north 0.205, south 0.025
     """
-    called = Metric.of(metric)
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups, tiled=True)
+    called = Metric.of(metric, y_pred)
+    given, clustered = (y_true, y_pred, logits, sample_weight), called.takes_groups
+    with called.precision():
+        inputs = read_inputs(*given, groups=groups, clustered=clustered, tiled=True)
+        return _run(called, by, inputs._replace(allows_infinite=called.allows_infinite), count)
+
+
+def _run(metric: Metric, by: Data, inputs: Inputs, count: int | None) -> Any:
     rows = inputs.predictions.sample_shape
     if by is None:
         raise TypeError("by is None. Pass each row's subgroup.")
     if count is None and arguments.is_traced(by):
         raise arguments.bad_option("count", "is needed when by is traced: the number of subgroups.")
     if count is None:
-        codes = read_groups(np.asarray(by), rows, "by")
+        codes = read_groups(by, rows, "by")
         number = max(int(codes.max()) + 1, 1)
     else:
         number = arguments.count(count, "count", 1, MOST_SUBGROUPS)
@@ -107,19 +115,17 @@ def by_group(
         tiers = _tiers_for_any(number, codes.size)
     else:
         tiers = _tiers_for(_sizes(codes, inputs, number))
-    found, report = calls.execute(
-        _by_group, inputs, calls.PerRow(codes), metric=called, tiers=tiers
+    found, diagnostics = calls.execute(
+        _by_group, inputs, calls.PerRow(codes), metric=metric, tiers=tiers
     )
-    reports = fetch(found.reports)
-    index = None if count else _names(by, codes)
-    advice = {} if reports is None else _advice(reports, index)
-    calls.announce(report, inputs, uses_eps=False, advice=advice)
+    index, each = None if count else _names(by, codes), found.diagnostics.fetched()
+    calls.announce(diagnostics, inputs, advice={} if each is None else _advice(each, index))
     return with_index(found.result, index)
 
 
 def _names(by: Data, codes: np.ndarray) -> Index:
     """Each subgroup's identifier, from its first row."""
-    values = np.asarray(by)
+    values = arguments.as_identifiers(by, "by")
     values = values.reshape(values.shape[: codes.ndim] + (1,) * (codes.ndim - values.ndim))
     numbers, first = np.unique(codes, return_index=True)
     return tuple(np.broadcast_to(values, codes.shape).flat[first[numbers >= 0]].tolist())
@@ -180,7 +186,7 @@ def _by_group(
     order = rank(codes.astype(jnp.float32), None, place, counted.astype(jnp.float32)).outcomes
     starts = jnp.cumsum(sizes) - sizes
 
-    def measure(subgroup: jax.Array, room: int) -> Heard:
+    def measure(subgroup: jax.Array, room: int) -> tuple[Any, calls.Diagnostics]:
         offset = lax.iota(jnp.int32, room)
         inside = offset < sizes[subgroup]
         index = order.at[starts[subgroup] + offset].get(mode="clip")
@@ -192,11 +198,17 @@ def _by_group(
             labels=take(samples.labels),
             raw=samples.raw.map_rows(take).keep(inside),
             weights=jnp.where(inside, take(samples.weights), 0),
+            groups=None if samples.groups is None else take(samples.groups),
         )
-        found = metric(own) if samples.groups is None else metric(own, groups=take(samples.groups))
-        has_value = inside[0] & (found.status != Status.INVALID_INPUT)
+        result, found = metric(own) if own.groups is None else metric(own, groups=own.groups)
+        flags: calls.Flags = {}
+        if metric.takes_groups:
+            flags[Caution.FEW_GROUPS] = _has_few_groups(own)
         # An empty subgroup has nothing to warn of.
-        return Heard(calls.void_unless(has_value, found.result), found.report * inside[0])
+        status = found.status * inside[0]
+        has_value = inside[0] & (status != Status.INVALID_INPUT)
+        flags = {flag: holds & has_value for flag, holds in flags.items()}
+        return calls.void_unless(has_value, result), calls.Diagnostics.of(status, flags)
 
     ranking = jnp.arange(count) if len(tiers) == 1 else jnp.argsort(-sizes)
     members = jnp.split(ranking, np.cumsum([tier.subgroups for tier in tiers])[:-1])
@@ -205,38 +217,48 @@ def _by_group(
         lax.map(functools.partial(measure, room=tier.rows), numbers)
         for numbers, tier in zip(members, tiers, strict=True)
     ]
-    heard = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
+    joined = jax.tree.map(lambda *xs: jnp.concatenate(xs), *parts)
     if len(tiers) > 1:
-        heard = calls.member(heard, jnp.zeros_like(ranking).at[ranking].set(jnp.arange(count)))
-    refused = heard.status == Status.INVALID_INPUT
-    status, bits = calls.merge(jnp.where(refused[:, None], 0, heard.report))
-    flags = calls.flags_in(bits)
-    flags[Caution.FAILED_FITS] |= jnp.any(refused)
-    flags[Fault.MISSING_GROUP] = jnp.any((weights > 0) & (codes < 0))
-    return calls.Flagged(_Found(heard.result, heard.report, status), flags)
+        joined = calls.member(joined, jnp.zeros_like(ranking).at[ranking].set(jnp.arange(count)))
+    result, each = joined
+    refused = each.status == Status.INVALID_INPUT
+    flags = each.merged().flags | {
+        Caution.FAILED_FITS: jnp.any(refused),
+        Fault.MISSING_GROUP: jnp.any((weights > 0) & (codes < 0)),
+        # The metrics that take groups are the tests and intervals.
+        Fault.WEIGHT_KIND: samples.is_ambiguous & metric.takes_groups & jnp.any(refused),
+    }
+    status = jnp.max(jnp.where(refused, Status.OK, each.status))
+    return calls.Flagged(_Found(metric.narrowed(result), each, status), flags)
 
 
-def _advice(reports: np.ndarray, index: Index) -> calls.Advice:
+def _has_few_groups(samples: Samples) -> jax.Array:
+    """Whether an interval or a test on a subgroup's rows would warn so."""
+    groups = read_groups(samples.groups, samples.weights.shape)
+    return independence_of(samples._replace(groups=groups)).flags[Caution.FEW_GROUPS]
+
+
+def _advice(each: calls.Diagnostics, index: Index) -> calls.Advice:
     """Words that name the subgroups at fault: by their identifiers, or by number."""
 
     def name(code: int) -> str:
         return str(code) if index is None else repr(index[code])
 
-    def listed(holds: np.ndarray) -> str:
+    def listed(holds: Any) -> str:
         found = np.flatnonzero(holds)
         more = f" and {len(found) - _NAMED} more" if len(found) > _NAMED else ""
         return f"subgroup{'s' * (len(found) > 1)} {', '.join(map(name, found[:_NAMED]))}{more}"
 
     advice: calls.Advice = {}
-    statuses, refused = reports[:, 0], reports[:, 0] == Status.INVALID_INPUT
+    statuses, refused = each.status, each.status == Status.INVALID_INPUT
     if fits := [Status(x) for x in np.unique(statuses)[::-1] if 0 < x < Status.INVALID_INPUT]:
         first = listed(statuses == fits[0])
         others = "".join(f", and as {x.name} in {listed(statuses == x)}" for x in fits[1:])
         advice[fits[0]] = f"a fit ended so in {first}{others}. They may be too small."
-    if np.any(few := calls.flags_in(reports[:, 1])[Caution.FEW_GROUPS] & ~refused):
+    if np.any(few := each.flags.get(Caution.FEW_GROUPS, False)):
         advice[Caution.FEW_GROUPS] = (
             f"intervals and p-values are not reliable in {listed(few)}, with too few rows or "
-            "groups, or the same value in every draw."
+            "groups."
         )
     if np.any(refused):
         advice[Caution.FAILED_FITS] = (

@@ -97,28 +97,36 @@ def map_weights(
     *,
     are_repeats: jax.Array | None,
     draws: int,
+    blocks: int,
     elements: int,
 ) -> T:
-    """Like `map_draws` for a function of weights, with its value at `weights` themselves first.
+    """Stacks a function of weights: at `weights`, on each draw, and without each of some blocks.
 
+    The blocks are a jackknife. Each is one unit if there are enough, or else a random set of them.
     If `are_repeats`, a row of weight w stands for w independent rows, and is drawn as they are.
     """
+    seeds = jax.random.bits(key, (1 + draws + blocks, 2), jnp.uint32)
+    scattered = _hash(seeds[0], units.of_row) % max(blocks, 1)
+    block = jnp.where(units.number <= blocks, units.of_row, scattered).astype(jnp.int32)
 
-    def picked(seed: jax.Array) -> jax.Array:
-        return weights * _counts(seed, units).astype(weights.dtype)
+    def picked(seed: jax.Array, job: jax.Array) -> jax.Array:
+        counts = jnp.where(
+            (job > 0) & (job <= draws), _counts(seed, units), block != job - 1 - draws
+        )
+        return weights * counts.astype(weights.dtype)
 
-    def repeated(seed: jax.Array) -> jax.Array:
-        return _poisson(_hash(seed, units.of_row), lax.stop_gradient(weights))
+    def repeated(seed: jax.Array, job: jax.Array) -> jax.Array:
+        mean = lax.stop_gradient(weights) / jnp.where(job > draws, blocks, 1)
+        counts = _poisson(_hash(seed, units.of_row), mean)
+        kept = jnp.where(job > draws, jnp.maximum(weights - counts, 0), counts)
+        return jnp.where(job == 0, weights, kept)
 
     def draw(job: tuple[jax.Array, jax.Array]) -> T:
-        seed, is_first = job
-        drawn = (
-            picked(seed) if are_repeats is None else lax.cond(are_repeats, repeated, picked, seed)
-        )
-        return function(jnp.where(is_first, weights, drawn))
+        if are_repeats is None:
+            return function(picked(*job))
+        return function(lax.cond(are_repeats, repeated, picked, *job))
 
-    seeds = jax.random.bits(key, (draws + 1, 2), jnp.uint32)
-    jobs = seeds, jnp.arange(draws + 1) == 0
+    jobs = seeds, lax.iota(jnp.int32, len(seeds))
     return _map_in_batches(draw, jobs, jax.core.max_dim(elements, _LEAST_ELEMENTS))
 
 
@@ -127,16 +135,6 @@ def _map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
     if jax.export.is_symbolic_dim(elements) or 2 * elements > _BATCH_ELEMENTS:
         return lax.map(function, jobs)
     return map_in_blocks(jax.vmap(function), jobs, _BATCH_ELEMENTS // elements)
-
-
-def random_signs(unit: jax.Array, flips: int) -> jax.Array:
-    """Whether each of `flips` fixed random patterns negates a unit. The first negates none.
-
-    The shape is `(32, flips // 32)`, since each hash gives 32 signs.
-    """
-    turn, bit = lax.iota(jnp.uint32, flips // 32)[None], lax.iota(jnp.uint32, 32)[:, None]
-    words = _scramble(_scramble(unit + 1) ^ _scramble(turn))
-    return jnp.where(turn > 0, words, words << 1) >> bit & 1 == 1
 
 
 def _counts(seed: jax.Array, units: Units) -> jax.Array:
