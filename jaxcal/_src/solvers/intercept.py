@@ -16,7 +16,6 @@ from jax import lax
 from jaxcal._src.base.numerics import LOSS_SLACK, ratio
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes import reductions
 from jaxcal._src.solvers import guard, newton, shift
 from jaxcal._src.solvers.intercept_losses import (
     Boundary,
@@ -33,9 +32,9 @@ _LEAST_PENALTY, _MOST_PENALTY = 1e-3, 1e6
 _DEEPEST_START = -15.0
 _NO_SIGNAL_BELOW = 1e-4  # The change in log-odds over the whole range of the logits.
 _MOST_PRODUCTS = 100
+_ROUGH = 0.2
 _ROUNDS, _PENALTY_UPDATES = 4, 8
 _SETTLED = 0.02  # A change of the penalty that moves no bias by more than this is not made.
-_reduce_heavy_terms = functools.partial(reductions.reduce_last, fold=4)
 
 
 class InterceptOptimum(NamedTuple):
@@ -95,7 +94,7 @@ def find_optimum_with_intercept(
     flawless = plain.status == Status.SEPARABLE
     problem, frame, start = _pose(samples, plain, flawless)
     problem = problem._replace(penalty=_per_row(_LEAST_PENALTY, samples.total))
-    minimum = _search(problem, start, samples.valid, max_iter)
+    minimum = _search(problem, start, samples.valid, max_iter, 3e-3)
     beta, bias, loss, status = _finish(problem, problem.data, frame, minimum)
     return InterceptOptimum(
         beta,
@@ -121,7 +120,7 @@ def find_earned_intercept(samples: Samples, max_iter: int | jax.Array = 100) -> 
     if samples.raw.head is not None:
         return unshifted
     evidence = shift.score_test(samples, plain.beta)
-    is_shifted = samples.valid & evidence.exceeds(k, 2)
+    is_shifted = samples.valid & (evidence.excess > 2 * evidence.deviation)
 
     def fit() -> InterceptOptimum:
         # Under vmap both branches run, and `is_shifted` still spares the search.
@@ -140,6 +139,11 @@ def _fit_shrunk(
 ) -> InterceptOptimum:
     """Fits in rounds. Each takes its penalty and its guard from the one before."""
     posed, frame, start = _pose(samples, plain, False)
+    # The test has found a first step. A long one is not to be trusted.
+    beta = start.beta * (1 + evidence.growth)
+    bias = jnp.diff(evidence.bias) if samples.raw.classes == 2 else evidence.bias
+    stepped = Point(beta, start.level * (1 + evidence.growth) + jnp.arcsinh(bias), start.centre)
+    start = newton.either(jnp.abs(evidence.growth) < 0.5, stepped, start)
     constant, fixed = lax.stop_gradient((posed, samples))
     k, rows = samples.raw.classes, fixed.total
 
@@ -162,7 +166,7 @@ def _fit_shrunk(
         )
         this = last._replace(penalty=last.next_penalty, boundary=boundary)
         problem = revised(constant, rows, this)
-        minimum = _search(problem, point, active, max_iter)
+        minimum = _search(problem, point, active, max_iter, 2e-2)
         bias, variance = _penalised_bias(problem, minimum.point), variances(minimum)
         wanted = _best_penalty(bias, variance, this.penalty)
         change = jnp.max(jnp.abs(bias * (wanted - this.penalty)) / (variance + wanted))
@@ -171,7 +175,7 @@ def _fit_shrunk(
         left = jnp.where(goes_on & minimum.converged, last.rounds_left - 1, 0)
         return this._replace(minimum=minimum, next_penalty=wanted, rounds_left=left)
 
-    penalty = jnp.clip((k - 1) / evidence.squared_bias, _LEAST_PENALTY, 1)
+    penalty = jnp.clip((k - 1) / jnp.sum(evidence.bias**2), _LEAST_PENALTY, 1)
     findings = _Findings(jnp.zeros_like(start.level), evidence.information / rows, jnp.array(False))
     no_rows = Boundary(constant.data.weights < 0, None if k == 2 else constant.data[1])
     rounds = jnp.where(active, jnp.int32(_ROUNDS), 0)
@@ -231,23 +235,25 @@ def _finish(
     return (
         point.beta / frame.unit,
         data.bias(point.level - point.beta * (point.centre + frame.offset / frame.unit)),
-        jnp.maximum(data.expand(point, reductions.reduce_plainly).loss, 0),
+        jnp.maximum(data.expand(point, plain=True).loss, 0),
         jnp.where(minimum.converged, status, Status.MAX_ITER).astype(jnp.int32),
     )
 
 
 def _search(
-    problem: _Problem, start: Point, active: jax.Array, max_iter: int | jax.Array
+    problem: _Problem, start: Point, active: jax.Array, max_iter: int | jax.Array, tolerance: float
 ) -> newton.Minimum:
+    """The last step is taken too, so the error is about the square of the `tolerance`."""
     problem = lax.stop_gradient(problem)
-    # The last step is taken too, so the error is about the square of the tolerance.
-    tolerance = 1e-6 if start.beta.dtype == jnp.float64 else 3e-3
+    tolerance = 1e-6 if start.beta.dtype == jnp.float64 else tolerance
 
     def propose(point: Point) -> newton.Proposal:
-        of_data = problem.data.expand(point, _reduce_heavy_terms)
+        of_data = problem.data.expand(point, plain=False)
         here = _with_penalty(problem, point, of_data)
         both = jnp.stack([here.coupling, -here.gradient])
-        tilt, d_level = jax.vmap(lambda b: _solve_levels(here, b, 3 * tolerance))(both)
+        # Far from the optimum, a rough solve makes as good a step.
+        remaining = jnp.max(jnp.abs(here.gradient) / here.diagonal)
+        tilt, d_level = _solve_levels(here, both, jnp.clip(remaining, 3 * tolerance, _ROUGH))
         tilt = jnp.where(problem.fixed, 0, tilt)
         point = Point(point.beta, point.level + point.beta * tilt, point.centre + tilt)
         slope, stiffness = here.slope - jnp.sum(tilt * here.gradient), _stiffness(here, tilt)
@@ -276,7 +282,7 @@ def _newton_step(problem: _Problem, point: Point) -> Point:
 
     def expand(problem: _Problem, at: tuple[jax.Array, jax.Array]) -> Expansion:
         there = Point(*at, point.centre)
-        return _with_penalty(problem, there, problem.data.expand(there, reductions.reduce_plainly))
+        return _with_penalty(problem, there, problem.data.expand(there, plain=True))
 
     def gradient(at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         found = expand(problem, at)
@@ -284,12 +290,12 @@ def _newton_step(problem: _Problem, point: Point) -> Point:
 
     at, tolerance = point[:2], 1e3 * float(jnp.finfo(point.beta.dtype).eps) ** 1.15
     here = expand(*lax.stop_gradient((problem, at)))
-    tilt = _solve_levels(here, here.coupling, tolerance)
+    (tilt,) = _solve_levels(here, here.coupling[None], tolerance)
 
     def divide(_: Any, by: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         d_beta = ratio(by[0] - jnp.sum(tilt * by[1]), _stiffness(here, tilt))
         d_beta = jnp.where(problem.fixed, 0, d_beta)
-        return d_beta, _solve_levels(here, by[1], tolerance) - tilt * d_beta
+        return d_beta, _solve_levels(here, by[1][None], tolerance)[0] - tilt * d_beta
 
     # The gradient is 0 here but for rounding. Making it exactly so spares a solve.
     push = jax.tree.map(lambda g: lax.stop_gradient(g) - g, gradient(at))
@@ -334,33 +340,34 @@ def _stiffness(here: Expansion, tilt: jax.Array) -> jax.Array:
     return jnp.maximum(here.curvature - jnp.sum(tilt * here.coupling), rounding)
 
 
-def _solve_levels(here: Expansion, target: jax.Array, tolerance: float) -> jax.Array:
-    """Divides by the Hessian in the levels, with diagonally preconditioned conjugate gradients."""
-    hessian, diagonal = here.hessian, here.diagonal
+def _solve_levels(here: Expansion, targets: jax.Array, tolerance: jax.Array | float) -> jax.Array:
+    """Divides a stack of vectors by the Hessian in the levels, with conjugate gradients."""
+    hessian, diagonal = here.hessian, here.diagonal[None]
     if hessian is None:
-        return target / diagonal
+        return targets / diagonal
+    total = functools.partial(jnp.sum, axis=1, keepdims=True)
     # Adding a constant to the levels changes nothing, and masks can make other moves nearly as
     # idle. The first is projected out; a little damping keeps rounding out of the others.
-    target = target - diagonal * (jnp.sum(target) / jnp.sum(diagonal))
-    damping = 100 * jnp.finfo(target.dtype).eps * diagonal
-    size = jnp.max(jnp.abs(target / diagonal))
+    targets = targets - diagonal * (total(targets) / total(diagonal))
+    damping = 100 * jnp.finfo(targets.dtype).eps * diagonal
+    size = jnp.max(jnp.abs(targets / diagonal), axis=1, keepdims=True)
 
-    def unfinished(state: tuple[jax.Array, ...]) -> jax.Array:
-        return (jnp.max(jnp.abs(state[1] / diagonal)) > tolerance) & (state[3] < _MOST_PRODUCTS)
+    def unfinished(residual: jax.Array) -> jax.Array:
+        return jnp.max(jnp.abs(residual / diagonal), axis=1, keepdims=True) > tolerance
 
     def iterate(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         x, residual, direction, products = state
-        image, norm = hessian(direction) + damping * direction, jnp.sum(residual**2 / diagonal)
-        length = jnp.maximum(ratio(norm, jnp.sum(direction * image)), 0)
+        image, norm = hessian(direction) + damping * direction, total(residual**2 / diagonal)
+        length = jnp.maximum(ratio(norm, total(direction * image)), 0) * unfinished(residual)
         residual = residual - length * image
-        turn = ratio(jnp.sum(residual**2 / diagonal), norm)
-        return (
-            x + length * direction,
-            residual,
-            residual / diagonal + turn * direction,
-            products + 1,
-        )
+        following = residual / diagonal + ratio(total(residual**2 / diagonal), norm) * direction
+        return x + length * direction, residual, following, products + 1
 
-    scaled = ratio(target, size)
+    scaled = ratio(targets, size)
     first: tuple[jax.Array, ...] = jnp.zeros_like(scaled), scaled, scaled / diagonal, jnp.int32(0)
-    return size * lax.while_loop(unfinished, iterate, newton.varying_with(first, size))[0]
+    found = lax.while_loop(
+        lambda state: jnp.any(unfinished(state[1])) & (state[3] < _MOST_PRODUCTS),
+        iterate,
+        newton.varying_with(first, size),
+    )
+    return size * found[0]

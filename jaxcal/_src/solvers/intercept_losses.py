@@ -15,8 +15,9 @@ from jax import lax
 
 from jaxcal._src.base.numerics import below, log1p
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes import reductions
-from jaxcal._src.passes.reductions import SUM, Reducer
+from jaxcal._src.passes import columns, reductions
+from jaxcal._src.passes.exponential import LN2, exp2
+from jaxcal._src.passes.reductions import MAX, SUM
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.passes.survey import mask_depth
@@ -24,7 +25,7 @@ from jaxcal._src.solvers import guard
 from jaxcal._src.solvers.logistic_model import extremes, logistic_terms
 from jaxcal._src.solvers.shift import log_odds
 
-_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+_MASK = -1e15  # It has no weight at the least β, and its square is finite.
 
 
 class Point(NamedTuple):
@@ -45,7 +46,7 @@ class Expansion(NamedTuple):
         gradient: The derivative in the levels.
         coupling: The derivative of `gradient` in beta.
         diagonal: The diagonal of the Hessian in the levels.
-        hessian: Multiplies a vector by that Hessian. None if there is one level.
+        hessian: Multiplies a stack of vectors by that Hessian. None if there is one level.
         separated: Whether an intercept is known to leave no mistakes.
     """
 
@@ -98,15 +99,16 @@ class TwoClasses(NamedTuple):
         """The gradient of ‖bias‖² / 2."""
         return level / 2
 
-    def expand(self, point: Point, reduce: Reducer) -> Expansion:
-        """One pass over the rows."""
+    def expand(self, point: Point, plain: bool) -> Expansion:
+        """One pass over the rows, which can be differentiated if it is `plain`."""
+        reduce = reductions.reduce_plainly if plain else reductions.reduce_last
 
         def terms(x: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
             x = x - point.centre[0]
             loss, g, h = logistic_terms(point.beta * x + point.level[0], t, w)
             return [loss, g * x, h * x * x, g, h * x, h]
 
-        loss, slope, curvature, g, hx, h = reduce(terms, (SUM,) * 6, *self[:3])
+        loss, slope, curvature, g, hx, h = reduce(terms, (SUM,) * 6, *self[:3], fold=4)
         return Expansion(loss, slope, curvature, g[None], hx[None], h[None], None, self.separated)
 
     def boundary(self, point: Point, rows: jax.Array) -> Boundary:
@@ -124,7 +126,7 @@ class ManyClasses(NamedTuple):
     """Logits measured from each row's label, which keeps the loss of a confident row exact.
 
     Attributes:
-        x: `(n, k)`; -inf where masked.
+        x: `(n, k)`: 0 at the label, and `_MASK` where masked.
         labels: The index of each row's label, or of a soft label's largest share.
         weights: They sum to 1.
         spilt: For each class, the weight that soft labels move to it from `labels`.
@@ -142,7 +144,7 @@ class ManyClasses(NamedTuple):
     @staticmethod
     def bias(level: jax.Array) -> jax.Array:
         """The bias of each class, with a sum of 0."""
-        return level - jnp.mean(level)
+        return level - jnp.mean(level, axis=-1, keepdims=True)
 
     def pull(self, level: jax.Array) -> jax.Array:
         """The gradient of ‖bias‖² / 2."""
@@ -150,62 +152,95 @@ class ManyClasses(NamedTuple):
 
     def boundary(self, point: Point, rows: jax.Array) -> Boundary:
         """The rows for the guard to soften, if the weights stand for that many `rows`."""
-        u = self._against_label(point)[1]
+        by_row, by_class = self._operands(point)
+        u = _logits(point.beta, *by_row, *by_class)
         rivals = reductions.argmax_last(u)
-        return Boundary(guard.nearest_rows(jnp.abs(pick(u, rivals)), rows * self.weights), rivals)
+        distance = jnp.where(pick(self.x, rivals) > _MASK, jnp.abs(pick(u, rivals)), jnp.inf)
+        nearest = guard.nearest_rows(distance, rows * self.weights)
+        return Boundary(nearest, rivals)
 
     def softened(self, boundary: Boundary, rows: jax.Array) -> "ManyClasses":
         """With the guard's labels."""
         nearest, rivals = boundary
         moved = self.weights * guard.moved(nearest, rows * self.weights)
-        change = jnp.where(nearest, pick(self.x, rivals) - pick(self.x, self.labels), 0)
+        change = jnp.where(nearest, pick(self.x, rivals), 0)
         spilt = self.spilt.at[jnp.append(rivals, self.labels)].add(jnp.append(moved, -moved))
         return self._replace(spilt=spilt, spilt_x=self.spilt_x + jnp.sum(moved * change))
 
-    def _against_label(self, point: Point) -> tuple[jax.Array, jax.Array, jax.Array]:
-        """x and the fitted logits, less the label's; and the label. It and masks get -inf."""
-        labels, unmasked = self.labels, self.x > -jnp.inf
-        is_label = labels[:, None] == jnp.arange(self.x.shape[-1], dtype=labels.dtype)[None]
-        x = jnp.where(unmasked, self.x, 0) - point.centre[None]
-        x = x - (pick(self.x, labels) - point.centre[labels])[:, None]
-        u = point.beta * x + (point.level[None] - point.level[labels][:, None])
-        return x, jnp.where(unmasked & ~is_label, u, -jnp.inf), is_label
+    def _operands(self, point: Point) -> tuple[list[jax.Array], list[jax.Array]]:
+        """The table and each label's index, centre and level; and those of each class."""
+        index = jnp.arange(self.x.shape[-1], dtype=self.labels.dtype)
+        by_row = self.labels, point.centre[self.labels], point.level[self.labels]
+        by_class = index, point.centre, point.level
+        return [self.x, *(v[:, None] for v in by_row)], [v[None] for v in by_class]
 
-    def expand(self, point: Point, reduce: Reducer) -> Expansion:
-        """Four passes, which leave the residuals q - y for the Hessian's products."""
-        labels, w, classes = self.labels, self.weights, self.x.shape[-1]
-        x, u, is_label = self._against_label(point)
-        rival = jnp.max(lax.stop_gradient(u), axis=1)
-        top = jnp.maximum(rival, 0)
-        u = u - top[:, None]
-        e = jnp.where(u > LOWEST_EXPONENT, jnp.exp(u), 0)
+    def expand(self, point: Point, plain: bool) -> Expansion:
+        """Three passes. Each product with the Hessian takes two more, and no exponential."""
+        along = functools.partial(columns.reduce_rows, plain=plain)
+        down = functools.partial(columns.reduce_columns, plain=plain)
+        w, (by_row, by_class) = self.weights, self._operands(point)
+        (table, label, own_centre, _), (index, centre, _) = by_row, by_class
 
-        rest, first, second = reduce(lambda e, x: (e, e * x, e * x * x), (SUM,) * 3, e, x)
-        own = jnp.exp(-top)
-        mean = first / (rest + own)
-        residuals = jnp.where(is_label, -rest[:, None], e) / (rest + own)[:, None]
-        weighted = w[:, None] * residuals
-        gradient = jnp.sum(weighted, axis=0)
+        (rival,) = along(lambda *xs: [_logits(point.beta, *xs)], MAX, by_row, by_class)
+        top = jnp.maximum(lax.stop_gradient(rival), 0)
+        u = _logits(point.beta, *by_row, *by_class) - top[:, None]
+        e = jnp.exp(u) if plain else exp2(u * (1 / LN2))
+        e, own = jnp.where(u > LOWEST_EXPONENT, e, 0), jnp.exp(-top)
 
-        def by_label(values: jax.Array) -> jax.Array:
-            return jax.ops.segment_sum(w * values, labels, classes)
+        def moments(e: jax.Array, x: jax.Array, own_c: jax.Array, c: jax.Array) -> list[jax.Array]:
+            x = x - (c - own_c)
+            return [e, e * x, e * x * x]
 
-        def hessian(v: jax.Array) -> jax.Array:
-            change = _dot(residuals, v)
-            return gradient * v - _dot(w * (v[labels] + change), residuals) - by_label(change)
+        rest, first, second = along(moments, SUM, [e, table, own_centre], [centre])
+        scale = 1 / (rest + own)
+        mean = first * scale
+
+        def derivatives(e: jax.Array, x: jax.Array, *others: jax.Array) -> list[jax.Array]:
+            label, own_c, w, scale, rest, own, mean, index, c = others
+            residual = jnp.where(index == label, -rest, e) * scale
+            q, size = jnp.where(index == label, own, e) * scale, jnp.abs(residual)
+            return [w * residual, w * q * (x - (c - own_c) - mean), w * size * (1 - size)]
+
+        rows = [e, table, label, own_centre, *(v[:, None] for v in (w, scale, rest, own, mean))]
+        gradient, coupling, diagonal = down(derivatives, SUM, rows, [index, centre])
+
+        def hessian(vectors: jax.Array) -> jax.Array:
+            m, at_label = len(vectors), list(vectors[:, self.labels, None])
+
+            def changes(e: jax.Array, *vs: jax.Array) -> list[jax.Array]:
+                return [e * (vs[m + i] - vs[i]) for i in range(m)]
+
+            def images(e: jax.Array, *others: jax.Array) -> list[jax.Array]:
+                label, factor, own, *vs, index = others
+                q = factor * jnp.where(index == label, own, e)
+                return [q * (vs[2 * m + i] - vs[i] - vs[m + i]) for i in range(m)]
+
+            sums = along(changes, SUM, [e, *at_label], list(vectors[:, None]))
+            means = [(scale * x)[:, None] for x in sums]
+            rows = [e, label, (w * scale)[:, None], own[:, None], *at_label, *means]
+            return down(images, SUM, rows, [*vectors[:, None], index])
 
         spilt_x = self.spilt_x - jnp.sum(self.spilt * point.centre)
         spilt_u = point.beta * spilt_x + jnp.sum(self.spilt * point.level)
+        terms = top + log1p(rest + (own - 1)), mean, jnp.maximum(second * scale - mean**2, 0)
+        loss, slope, curvature = jnp.sum(w[None] * jnp.stack(terms), axis=1)
         return Expansion(
-            loss=jnp.sum(w * (top + log1p(rest + (own - 1)))) - spilt_u,
-            slope=jnp.sum(w * mean) - spilt_x,
-            curvature=jnp.sum(w * jnp.maximum(second / (rest + own) - mean**2, 0)),
+            loss=loss - spilt_u,
+            slope=slope - spilt_x,
+            curvature=curvature,
             gradient=gradient - self.spilt,
-            coupling=jnp.sum(weighted * (x - mean[:, None]), axis=0) - by_label(mean),
-            diagonal=jnp.sum(jnp.abs(weighted) * (1 - jnp.abs(residuals)), axis=0),
+            coupling=coupling,
+            diagonal=diagonal,
             hessian=hessian,
             separated=self.pure & jnp.all((rival < 0) | (w == 0)),
         )
+
+
+def _logits(beta: jax.Array, x: jax.Array, *operands: jax.Array) -> jax.Array:
+    """The fitted logits less the label's, and -inf at the label itself."""
+    label, own_centre, own_level, index, centre, level = operands
+    u = beta * (x - (centre - own_centre)) + (level - own_level)
+    return jnp.where(index == label, -jnp.inf, u)
 
 
 def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | ManyClasses, Frame]:
@@ -228,32 +263,36 @@ def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasse
 def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
     classes, w = samples.raw.classes, samples.share.ravel()
     z = samples.predictions.logits().reshape(-1, classes)
-    d = below(z, jnp.max(lax.stop_gradient(z), axis=1, keepdims=True))
+    top = jnp.max(lax.stop_gradient(z), axis=1, keepdims=True)
     if samples.is_soft:
         targets = samples.labels.reshape(-1, classes)
         labels, counts = reductions.argmax_last(targets), jnp.sum(w[:, None] * targets, axis=0)
-        at_labels = jnp.sum(targets * jnp.where(targets > 0, d, 0), axis=1)
+        at_labels = jnp.sum(targets * jnp.where(targets > 0, below(z, top), 0), axis=1)
     else:
         labels = samples.labels.ravel()
-        counts, at_labels = jax.ops.segment_sum(w, labels, classes), pick(d, labels)
-    margin = lax.stop_gradient(-jnp.sum(w * at_labels))
-    unmasked = d > -mask_depth(margin)
+        counts, at_labels = jax.ops.segment_sum(w, labels, classes), pick(z, labels) - top[:, 0]
+    depth = mask_depth(lax.stop_gradient(-jnp.sum(w * at_labels)))
+
+    def ends(z: jax.Array, top: jax.Array, w: jax.Array) -> list[jax.Array]:
+        d = below(z, top)
+        return [jnp.where((d > -depth) & (w > 0), x, -jnp.inf) for x in (d, -d)]
 
     # A class's offset is the least that it falls short of the top, which no mask can change.
-    seen, fixed = unmasked & (w > 0)[:, None], lax.stop_gradient(d)
-    high = jnp.where(counts > 0, jnp.max(jnp.where(seen, fixed, -jnp.inf), axis=0), 0)
-    low = jnp.min(jnp.where(seen, fixed, jnp.inf), axis=0)
-    span = jnp.max(jnp.where(counts > 0, high - low, 0))
-    frame = _frame(span, jnp.where(high > -jnp.inf, high, 0))
-    x = jnp.where(unmasked, d - frame.offset[None], 0) / frame.unit
+    high, fall = columns.reduce_columns(ends, MAX, lax.stop_gradient([z, top, w[:, None]]))
+    span = jnp.max(jnp.where(counts > 0, high + fall, 0))
+    frame = _frame(span, jnp.where((counts > 0) & (high > -jnp.inf), high, 0))
+    own = below(pick(z, labels), top[:, 0]) - frame.offset[labels]
+    is_label = labels[:, None] == jnp.arange(classes, dtype=labels.dtype)[None]
+    d = below(z, top)
+    x = jnp.where((d > -depth) & ~is_label, d - frame.offset[None] - own[:, None], 0) / frame.unit
 
-    spilt, spilt_x, pure = jnp.zeros_like(counts), jnp.zeros_like(margin), jnp.array(True)
+    spilt, spilt_x, pure = jnp.zeros_like(counts), jnp.zeros_like(depth), jnp.array(True)
     if samples.is_soft:
-        is_label = labels[:, None] == jnp.arange(classes, dtype=labels.dtype)[None]
         moved = w[:, None] * jnp.where(is_label, 0, targets)
         moved = jnp.where(is_label, -jnp.sum(moved, axis=1, keepdims=True), moved)
         spilt, spilt_x, pure = jnp.sum(moved, axis=0), jnp.sum(moved * x), jnp.all(moved == 0)
-    return ManyClasses(jnp.where(unmasked, x, -jnp.inf), labels, w, spilt, spilt_x, pure), frame
+    x = jnp.where((d > -depth) | is_label, jnp.maximum(x, _MASK), _MASK)
+    return ManyClasses(x, labels, w, spilt, spilt_x, pure), frame
 
 
 def _frame(span: jax.Array, offset: jax.Array) -> Frame:

@@ -4,8 +4,6 @@ It allows for the temperature having been fitted. Otherwise it would miss a larg
 which a high temperature absorbs.
 """
 
-import functools
-import math
 from typing import NamedTuple
 
 import jax
@@ -15,14 +13,15 @@ from jax import lax
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes import reductions, tiles
+from jaxcal._src.passes import columns, reductions, tiles
 from jaxcal._src.passes.exponential import LN2, exp2
-from jaxcal._src.passes.reductions import SUM, Reducer
+from jaxcal._src.passes.reductions import SUM
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.solvers.logistic_model import logistic_terms
 from jaxcal._src.solvers.temperature import Optimum
 
 _LOWEST, _HIGHEST = -80.0, 60.0  # Of a scaled logit, so that its moments stay finite.
+_RARE = 0.1  # It is added to a count's variance, so that no one row decides.
 _MATERIAL = 0.05  # Of the loss.
 
 
@@ -30,18 +29,18 @@ class Evidence(NamedTuple):
     """What the score test finds.
 
     Attributes:
-        statistic: Without a shift it is about χ², with one degree of freedom less than classes.
-        squared_bias: ‖b‖² after one cautious Newton step.
+        excess: The χ² statistic, less its mean when nothing is shifted.
+        deviation: Its standard deviation then.
+        bias: The intercepts after one cautious Newton step.
+        growth: The relative change of β in that step.
         information: The curvature of the summed loss in log β, when the biases follow β.
     """
 
-    statistic: jax.Array
-    squared_bias: jax.Array
+    excess: jax.Array
+    deviation: jax.Array
+    bias: jax.Array
+    growth: jax.Array
     information: jax.Array
-
-    def exceeds(self, classes: int, deviations: float) -> jax.Array:
-        """Whether the statistic is that many standard deviations above what chance gives."""
-        return self.statistic > classes - 1 + deviations * math.sqrt(2 * (classes - 1))
 
 
 class _Sums(NamedTuple):
@@ -64,13 +63,15 @@ def score_test(samples: Samples, beta: jax.Array) -> Evidence:
     )
     # A guard leaves β short of its optimum, which is no evidence of a shift.
     gradient = gradient - coupling * ratio(jnp.minimum(slope, 0), curvature)
-    tilt = ratio(coupling, ceiling)
-    terms = gradient**2 / (variance + 1e-3), tilt * gradient, tilt * coupling
-    plain, push, absorbed = jnp.sum(jnp.stack(terms), axis=1)
+    tilt, scale = ratio(coupling, ceiling), (k - 1) / k / (variance + _RARE)
+    # A rare class's count is Poisson, whose square varies more than a normal's does.
+    spread = 2 * k / (k - 1) * (scale * variance) ** 2 + scale**2 * variance
+    terms = scale * (gradient**2 - variance), spread, tilt * gradient, tilt * coupling
+    excess, spread, push, absorbed = jnp.sum(jnp.stack(terms), axis=1)
     information = jnp.maximum(curvature - absorbed, 1e-6 * curvature)
     growth = ratio(push, information)
-    bias = (gradient + coupling * growth) / (ceiling + 1)
-    return Evidence((k - 1) / k * plain + push * growth, jnp.sum(bias**2), information)
+    bias = -gradient / (variance * k / (k - 1) + 1) - coupling * growth / (ceiling + 1)
+    return Evidence(excess + push * growth, jnp.sqrt(spread + _RARE), bias, growth, information)
 
 
 def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
@@ -81,10 +82,11 @@ def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
     """
     if samples.raw.head is not None:
         return False
-    k, evidence = samples.raw.classes, score_test(samples, optimum.beta)
-    gain = (evidence.statistic - (k - 1)) / 2
-    is_material = gain > _MATERIAL * samples.total * lax.stop_gradient(optimum.refinement_loss)
-    return is_material & evidence.exceeds(k, 10) & has_two_classes(samples)
+    excess, deviation = score_test(samples, optimum.beta)[:2]
+    is_material = excess / 2 > _MATERIAL * samples.total * lax.stop_gradient(
+        optimum.refinement_loss
+    )
+    return is_material & (excess > 10 * deviation) & has_two_classes(samples)
 
 
 def log_odds(samples: Samples) -> jax.Array:
@@ -116,34 +118,30 @@ def _sum_two(samples: Samples, beta: jax.Array) -> _Sums:
 
 
 def _sum_many(samples: Samples, beta: jax.Array) -> _Sums:
-    source = tiles.Source.of(samples.raw)
-    of_block = functools.partial(_sum_block, beta=beta)
-    return tiles.sum_rows(of_block, source, samples.weights, samples.labels)
-
-
-def _sum_block(
-    reduce: Reducer, z: jax.Array, w: jax.Array, labels: jax.Array, beta: jax.Array
-) -> _Sums:
-    k, is_soft = z.shape[-1], labels.ndim == z.ndim
-    z, w = z.reshape(-1, k), w.reshape(-1, 1)
-    labels = labels.reshape(-1, k if is_soft else 1)
-    if is_soft:
+    k, w = samples.raw.classes, samples.weights.reshape(-1, 1)
+    z = tiles.Source.of(samples.raw).values.reshape(-1, k)
+    labels = samples.labels.reshape(-1, k if samples.is_soft else 1)
+    if samples.is_soft:
         own = jnp.sum(jnp.where(labels > 0, labels * widen(z), 0), axis=1, keepdims=True)
     else:
         own = widen(pick(z, labels[:, 0]))[:, None]
 
     def scaled(z: jax.Array, own: jax.Array) -> tuple[jax.Array, jax.Array]:
         u = beta * (widen(z) - own)  # A row of weight zero may hold NaN, which this replaces.
-        u = jnp.where(u > _LOWEST, jnp.minimum(u, _HIGHEST), _LOWEST)
+        u = jnp.where(u > _LOWEST, jnp.where(u < _HIGHEST, u, _HIGHEST), _LOWEST)
         return u, exp2(u * (1 / LN2))
 
     def moments(z: jax.Array, own: jax.Array) -> list[jax.Array]:
         u, e = scaled(z, own)
         return [e, e * u, e * u * u]
 
-    total, first, second = (x[:, None] for x in reduce(moments, (SUM,) * 3, z, own))
-    mean, (u, e) = first / total, scaled(z, own)
-    q = e / total
-    y = labels if is_soft else labels == jnp.arange(k, dtype=labels.dtype)[None]
-    by_class = (jnp.sum(w * x, axis=0) for x in (q - y, q * (u - mean), q * (1 - q), q))
-    return _Sums(jnp.sum(w * mean), jnp.sum(w * (second / total - mean**2)), *by_class)
+    def by_class(z: jax.Array, own: jax.Array, *rows: jax.Array) -> list[jax.Array]:
+        (u, e), (y, w, scale, mean) = scaled(z, own), rows
+        q = e * scale
+        y = y if samples.is_soft else y == lax.broadcasted_iota(y.dtype, z.shape, z.ndim - 1)
+        return [w * x for x in (q - y, q * (u - mean), q * (1 - q), q)]
+
+    total, first, second = (x[:, None] for x in reductions.reduce_last(moments, (SUM,) * 3, z, own))
+    mean = first / total
+    found = columns.reduce_columns(by_class, SUM, [z, own, labels, w, 1 / total, mean])
+    return _Sums(jnp.sum(w * mean), jnp.sum(w * (second / total - mean**2)), *found)

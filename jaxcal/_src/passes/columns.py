@@ -1,0 +1,88 @@
+"""Several reductions of an `(n, k)` table in one read: down its columns, or along its rows.
+
+The terms are an elementwise function of the table, of further operands `by_row`, which are `(n, k)`
+or `(n, 1)`, and of operands `by_class`, which are `(1, k)`. A CPU gets the layout that `reductions`
+describes, unless the code must be `plain`, so that it can be differentiated.
+"""
+
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jaxcal._src.inputs.arguments import is_fixed
+from jaxcal._src.passes import reductions
+from jaxcal._src.passes.reductions import SUM, Reduction, Terms
+
+Operands = Sequence[jax.Array]
+
+_FOLD = 8
+_BLOCK_ELEMENTS = 2**21
+_SMALL = 2**15  # Up to so many elements, it is compiling that takes the time.
+
+
+def reduce_rows(
+    terms: Terms, how: Reduction, by_row: Operands, by_class: Operands = (), *, plain: bool = False
+) -> list[jax.Array]:
+    """Each of `terms(*by_row, *by_class)`, reduced to one value a row."""
+    count = len(jax.eval_shape(terms, *by_row, *by_class))
+
+    def of_block(reduce: reductions.Reducer, *block: jax.Array) -> list[jax.Array]:
+        return reduce(terms, (how,) * count, *block, *by_class)
+
+    if plain or _is_small(by_row[0]):
+        return of_block(reductions.reduce_plainly, *by_row)
+    return reductions.map_blocks(of_block, *by_row)
+
+
+def reduce_columns(
+    terms: Terms, how: Reduction, by_row: Operands, by_class: Operands = (), *, plain: bool = False
+) -> jax.Array:
+    """Each of `terms(*by_row, *by_class)`, reduced to one value a column, and stacked."""
+
+    def plainly(*rows: jax.Array) -> jax.Array:
+        return jnp.stack([how.along(term, axis=0) for term in terms(*rows, *by_class)])
+
+    def folded(*rows: jax.Array) -> Sequence[jax.Array]:
+        return terms(*rows, *(x[None] for x in by_class))
+
+    if plain or not reductions.tuned_for_cpu() or not is_fixed(by_row[0].shape):
+        return plainly(*by_row)
+    if _is_small(by_row[0]) or len(by_row[0]) < _FOLD:
+        return how.along(jnp.stack(terms(*by_row, *by_class)), axis=1)
+    return lax.platform_dependent(
+        *by_row, cpu=lambda *rows: _in_blocks(folded, how, rows), default=plainly
+    )
+
+
+def _is_small(table: jax.Array) -> bool:
+    return is_fixed(table.shape) and table.size <= _SMALL
+
+
+def _in_blocks(terms: Terms, how: Reduction, operands: Operands) -> jax.Array:
+    rows, columns = operands[0].shape
+    blocks = max(math.ceil(rows * columns / _BLOCK_ELEMENTS), 2 if rows % _FOLD else 1)
+    size = math.ceil(rows / (blocks * _FOLD)) * _FOLD
+
+    def together(parts: Sequence[jax.Array]) -> list[jax.Array]:
+        start = [np.array(how.identity, x.dtype) for x in parts]
+        return lax.reduce(list(parts), start, lambda a, b: list(map(how.combine, a, b)), (0,))
+
+    def of_block(first: jax.Array | np.int32) -> jax.Array:
+        start = jnp.minimum(first, rows - size)  # The last block overlaps the one before.
+        parts = (reductions.cut(x, start, size).reshape(_FOLD, size // _FOLD, -1) for x in operands)
+        found = terms(*parts)
+        if rows % size:
+            is_new = (start + jnp.arange(size) >= first).reshape(_FOLD, -1, 1)
+            found = [jnp.where(is_new, x, how.identity) for x in found]
+        partial = together(found)
+        if how is not SUM:
+            return jnp.stack(together(partial))
+        # A product is several times as fast as XLA's sum over a leading axis.
+        return jnp.stack([jnp.ones(len(x), x.dtype) @ x for x in partial])
+
+    firsts = np.arange(0, rows, size, dtype=np.int32)
+    return of_block(firsts[0]) if size == rows else how.along(lax.map(of_block, firsts), axis=0)
