@@ -19,19 +19,19 @@ from jaxcal._src.passes.reductions import SUM, Reduction, Terms
 
 Operands = Sequence[jax.Array]
 
-_FOLD = 8
+_FOLD = 4  # A CPU stops vectorising costly terms if more are unrolled.
 _BLOCK_ELEMENTS = 2**21
 _SMALL = 2**15  # Up to so many elements, it is compiling that takes the time.
 
 
-def reduce_rows(
-    terms: Terms, how: Reduction, by_row: Operands, by_class: Operands = (), *, plain: bool = False
+def sum_rows(
+    terms: Terms, by_row: Operands, by_class: Operands = (), *, plain: bool = False
 ) -> list[jax.Array]:
-    """Each of `terms(*by_row, *by_class)`, reduced to one value a row."""
+    """Each of `terms(*by_row, *by_class)`, summed to one value a row."""
     count = len(jax.eval_shape(terms, *by_row, *by_class))
 
     def of_block(reduce: reductions.Reducer, *block: jax.Array) -> list[jax.Array]:
-        return reduce(terms, (how,) * count, *block, *by_class)
+        return reduce(terms, (SUM,) * count, *block, *by_class)
 
     if plain or _is_small(by_row[0]):
         return of_block(reductions.reduce_plainly, *by_row)
@@ -39,7 +39,12 @@ def reduce_rows(
 
 
 def reduce_columns(
-    terms: Terms, how: Reduction, by_row: Operands, by_class: Operands = (), *, plain: bool = False
+    terms: Terms,
+    by_row: Operands,
+    by_class: Operands = (),
+    *,
+    how: Reduction = SUM,
+    plain: bool = False,
 ) -> jax.Array:
     """Each of `terms(*by_row, *by_class)`, reduced to one value a column, and stacked."""
 

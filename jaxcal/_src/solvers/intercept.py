@@ -141,7 +141,7 @@ def _fit_shrunk(
     posed, frame, start = _pose(samples, plain, False)
     # The test has found a first step. A long one is not to be trusted.
     beta = start.beta * (1 + evidence.growth)
-    bias = jnp.diff(evidence.bias) if samples.raw.classes == 2 else evidence.bias
+    bias = evidence.bias.ravel()
     stepped = Point(beta, start.level * (1 + evidence.growth) + jnp.arcsinh(bias), start.centre)
     start = newton.either(jnp.abs(evidence.growth) < 0.5, stepped, start)
     constant, fixed = lax.stop_gradient((posed, samples))
@@ -175,7 +175,7 @@ def _fit_shrunk(
         left = jnp.where(goes_on & minimum.converged, last.rounds_left - 1, 0)
         return this._replace(minimum=minimum, next_penalty=wanted, rounds_left=left)
 
-    penalty = jnp.clip((k - 1) / jnp.sum(evidence.bias**2), _LEAST_PENALTY, 1)
+    penalty = jnp.clip((k - 1) / jnp.sum(posed.data.bias(bias) ** 2), _LEAST_PENALTY, 1)
     findings = _Findings(jnp.zeros_like(start.level), evidence.information / rows, jnp.array(False))
     no_rows = Boundary(constant.data.weights < 0, None if k == 2 else constant.data[1])
     rounds = jnp.where(active, jnp.int32(_ROUNDS), 0)
@@ -184,7 +184,7 @@ def _fit_shrunk(
     problem = revised(posed, samples.total, last)
     beta, bias, loss, status = _finish(problem, posed.data, frame, last.minimum)
     # The guard has given separated classes an optimum. It cannot stand in for an absent one.
-    status = jnp.where((status == Status.SEPARABLE) & shift.has_two_classes(fixed), 0, status)
+    status = jnp.where((status == Status.SEPARABLE) & evidence.is_mixed, 0, status)
     freedom = _degrees_of_freedom(variances(last.minimum), last.penalty)
     return InterceptOptimum(beta, bias, plain.total_loss, loss, status, freedom)
 

@@ -17,13 +17,13 @@ from jaxcal._src.base.numerics import below, log1p
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, reductions
 from jaxcal._src.passes.exponential import LN2, exp2
+from jaxcal._src.passes.ranking import sum_by_bin
 from jaxcal._src.passes.reductions import MAX, SUM
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.passes.survey import mask_depth
 from jaxcal._src.solvers import guard
 from jaxcal._src.solvers.logistic_model import extremes, logistic_terms
-from jaxcal._src.solvers.shift import log_odds
 
 _MASK = -1e15  # It has no weight at the least β, and its square is finite.
 
@@ -126,7 +126,7 @@ class ManyClasses(NamedTuple):
     """Logits measured from each row's label, which keeps the loss of a confident row exact.
 
     Attributes:
-        x: `(n, k)`: 0 at the label, and `_MASK` where masked.
+        x: `(n, k)`: `_MASK` where masked, and at the label, whose 0 is implied.
         labels: The index of each row's label, or of a soft label's largest share.
         weights: They sum to 1.
         spilt: For each class, the weight that soft labels move to it from `labels`.
@@ -152,8 +152,7 @@ class ManyClasses(NamedTuple):
 
     def boundary(self, point: Point, rows: jax.Array) -> Boundary:
         """The rows for the guard to soften, if the weights stand for that many `rows`."""
-        by_row, by_class = self._operands(point)
-        u = _logits(point.beta, *by_row, *by_class)
+        u = self._rivals(point)
         rivals = reductions.argmax_last(u)
         distance = jnp.where(pick(self.x, rivals) > _MASK, jnp.abs(pick(u, rivals)), jnp.inf)
         nearest = guard.nearest_rows(distance, rows * self.weights)
@@ -167,63 +166,54 @@ class ManyClasses(NamedTuple):
         spilt = self.spilt.at[jnp.append(rivals, self.labels)].add(jnp.append(moved, -moved))
         return self._replace(spilt=spilt, spilt_x=self.spilt_x + jnp.sum(moved * change))
 
-    def _operands(self, point: Point) -> tuple[list[jax.Array], list[jax.Array]]:
-        """The table and each label's index, centre and level; and those of each class."""
-        index = jnp.arange(self.x.shape[-1], dtype=self.labels.dtype)
-        by_row = self.labels, point.centre[self.labels], point.level[self.labels]
-        by_class = index, point.centre, point.level
-        return [self.x, *(v[:, None] for v in by_row)], [v[None] for v in by_class]
+    def _rivals(self, point: Point) -> jax.Array:
+        """The fitted logits, less the label's."""
+        centre, level = (v[None] - v[self.labels][:, None] for v in (point.centre, point.level))
+        return point.beta * (self.x - centre) + level
+
+    def _by_label(self, values: list[jax.Array]) -> jax.Array:
+        total = functools.partial(sum_by_bin, index=self.labels, bins=self.x.shape[-1])
+        return jax.vmap(total)(self.weights[None] * jnp.stack(values))
 
     def expand(self, point: Point, plain: bool) -> Expansion:
-        """Three passes. Each product with the Hessian takes two more, and no exponential."""
-        along = functools.partial(columns.reduce_rows, plain=plain)
+        """Four passes. Each product with the Hessian takes two more, and no exponential."""
+        along = functools.partial(columns.sum_rows, plain=plain)
         down = functools.partial(columns.reduce_columns, plain=plain)
-        w, (by_row, by_class) = self.weights, self._operands(point)
-        (table, label, own_centre, _), (index, centre, _) = by_row, by_class
+        w, u = self.weights, self._rivals(point)
+        rival = jnp.max(lax.stop_gradient(u), axis=1)
+        top = jnp.maximum(rival, 0)
+        u = u - top[:, None]
+        e = jnp.where(u > LOWEST_EXPONENT, jnp.exp(u) if plain else exp2(u * (1 / LN2)), 0)
 
-        (rival,) = along(lambda *xs: [_logits(point.beta, *xs)], MAX, by_row, by_class)
-        top = jnp.maximum(lax.stop_gradient(rival), 0)
-        u = _logits(point.beta, *by_row, *by_class) - top[:, None]
-        e = jnp.exp(u) if plain else exp2(u * (1 / LN2))
-        e, own = jnp.where(u > LOWEST_EXPONENT, e, 0), jnp.exp(-top)
-
-        def moments(e: jax.Array, x: jax.Array, own_c: jax.Array, c: jax.Array) -> list[jax.Array]:
-            x = x - (c - own_c)
+        def moments(e: jax.Array, x: jax.Array, own: jax.Array, c: jax.Array) -> list[jax.Array]:
+            x = x - (c - own)
             return [e, e * x, e * x * x]
 
-        rest, first, second = along(moments, SUM, [e, table, own_centre], [centre])
-        scale = 1 / (rest + own)
-        mean = first * scale
-
         def derivatives(e: jax.Array, x: jax.Array, *others: jax.Array) -> list[jax.Array]:
-            label, own_c, w, scale, rest, own, mean, index, c = others
-            residual = jnp.where(index == label, -rest, e) * scale
-            q, size = jnp.where(index == label, own, e) * scale, jnp.abs(residual)
-            return [w * residual, w * q * (x - (c - own_c) - mean), w * size * (1 - size)]
+            w, scale, mean, centre = others
+            q = e * scale
+            return [w * q, w * q * (x - centre - mean), w * q * (1 - q)]
 
-        rows = [e, table, label, own_centre, *(v[:, None] for v in (w, scale, rest, own, mean))]
-        gradient, coupling, diagonal = down(derivatives, SUM, rows, [index, centre])
+        own, own_centre, centre = jnp.exp(-top), point.centre[self.labels], [point.centre[None]]
+        rest, first, second = along(moments, [e, self.x, own_centre[:, None]], centre)
+        scale = 1 / (rest + own)
+        mean, hit, miss = first * scale, own * scale, rest * scale
+        rows = [e, self.x, *(v[:, None] for v in (w, scale, mean - own_centre))]
+        of_rivals = down(derivatives, by_row=rows, by_class=centre)
+        gradient, coupling, diagonal = of_rivals + self._by_label([-miss, -hit * mean, hit * miss])
 
         def hessian(vectors: jax.Array) -> jax.Array:
-            m, at_label = len(vectors), list(vectors[:, self.labels, None])
-
-            def changes(e: jax.Array, *vs: jax.Array) -> list[jax.Array]:
-                return [e * (vs[m + i] - vs[i]) for i in range(m)]
-
-            def images(e: jax.Array, *others: jax.Array) -> list[jax.Array]:
-                label, factor, own, *vs, index = others
-                q = factor * jnp.where(index == label, own, e)
-                return [q * (vs[2 * m + i] - vs[i] - vs[m + i]) for i in range(m)]
-
-            sums = along(changes, SUM, [e, *at_label], list(vectors[:, None]))
-            means = [(scale * x)[:, None] for x in sums]
-            rows = [e, label, (w * scale)[:, None], own[:, None], *at_label, *means]
-            return down(images, SUM, rows, [*vectors[:, None], index])
+            at_label = vectors[:, self.labels]
+            products = jnp.stack(along(_products, [e], list(vectors[:, None])))
+            change = scale[None] * products - miss[None] * at_label
+            pull = (w * scale)[None] * (at_label + change)
+            pulled = down(_products, by_row=[e, *pull[..., None]])
+            return of_rivals[:1] * vectors - pulled - self._by_label(list(hit[None] * change))
 
         spilt_x = self.spilt_x - jnp.sum(self.spilt * point.centre)
         spilt_u = point.beta * spilt_x + jnp.sum(self.spilt * point.level)
-        terms = top + log1p(rest + (own - 1)), mean, jnp.maximum(second * scale - mean**2, 0)
-        loss, slope, curvature = jnp.sum(w[None] * jnp.stack(terms), axis=1)
+        terms = [top + log1p(rest + (own - 1)), mean, jnp.maximum(second * scale - mean**2, 0)]
+        loss, slope, curvature = (jnp.sum(w * term) for term in terms)
         return Expansion(
             loss=loss - spilt_u,
             slope=slope - spilt_x,
@@ -236,11 +226,8 @@ class ManyClasses(NamedTuple):
         )
 
 
-def _logits(beta: jax.Array, x: jax.Array, *operands: jax.Array) -> jax.Array:
-    """The fitted logits less the label's, and -inf at the label itself."""
-    label, own_centre, own_level, index, centre, level = operands
-    u = beta * (x - (centre - own_centre)) + (level - own_level)
-    return jnp.where(index == label, -jnp.inf, u)
+def _products(table: jax.Array, *factors: jax.Array) -> list[jax.Array]:
+    return [table * factor for factor in factors]
 
 
 def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | ManyClasses, Frame]:
@@ -249,7 +236,8 @@ def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | M
 
 
 def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses, Frame]:
-    s, t, w = log_odds(samples), samples.outcomes().ravel(), samples.share.ravel()
+    s, t, w = (x.ravel() for x in (samples.predictions.logits(), samples.outcomes(), samples.share))
+    s = jnp.clip(s, jnp.finfo(s.dtype).min / 4, jnp.finfo(s.dtype).max / 4)
     depth = mask_depth(lax.stop_gradient(jnp.sum(w * jnp.where(s >= 0, (1 - t) * s, -t * s))))
     w = jnp.where(jnp.abs(s) < depth, w, 0)
     high_0, low_0, high_1, low_1 = extremes(*lax.stop_gradient((s, t, w)))
@@ -278,7 +266,7 @@ def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
         return [jnp.where((d > -depth) & (w > 0), x, -jnp.inf) for x in (d, -d)]
 
     # A class's offset is the least that it falls short of the top, which no mask can change.
-    high, fall = columns.reduce_columns(ends, MAX, lax.stop_gradient([z, top, w[:, None]]))
+    high, fall = columns.reduce_columns(ends, lax.stop_gradient([z, top, w[:, None]]), how=MAX)
     span = jnp.max(jnp.where(counts > 0, high + fall, 0))
     frame = _frame(span, jnp.where((counts > 0) & (high > -jnp.inf), high, 0))
     own = below(pick(z, labels), top[:, 0]) - frame.offset[labels]
@@ -291,7 +279,7 @@ def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
         moved = w[:, None] * jnp.where(is_label, 0, targets)
         moved = jnp.where(is_label, -jnp.sum(moved, axis=1, keepdims=True), moved)
         spilt, spilt_x, pure = jnp.sum(moved, axis=0), jnp.sum(moved * x), jnp.all(moved == 0)
-    x = jnp.where((d > -depth) | is_label, jnp.maximum(x, _MASK), _MASK)
+    x = jnp.where((d > -depth) & ~is_label, jnp.maximum(x, _MASK), _MASK)
     return ManyClasses(x, labels, w, spilt, spilt_x, pure), frame
 
 

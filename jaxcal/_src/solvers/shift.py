@@ -13,14 +13,14 @@ from jax import lax
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes import columns, reductions, tiles
+from jaxcal._src.passes import columns, reductions, softmax, tiles
 from jaxcal._src.passes.exponential import LN2, exp2
+from jaxcal._src.passes.ranking import sum_by_bin
 from jaxcal._src.passes.reductions import SUM
 from jaxcal._src.passes.summary import pick
-from jaxcal._src.solvers.logistic_model import logistic_terms
 from jaxcal._src.solvers.temperature import Optimum
 
-_LOWEST, _HIGHEST = -80.0, 60.0  # Of a scaled logit, so that its moments stay finite.
+_LOWEST, _HIGHEST = -60.0, 60.0  # Of a scaled logit, so that its moments stay finite.
 _RARE = 0.1  # It is added to a count's variance, so that no one row decides.
 _MATERIAL = 0.05  # Of the loss.
 
@@ -31,9 +31,10 @@ class Evidence(NamedTuple):
     Attributes:
         excess: The χ² statistic, less its mean when nothing is shifted.
         deviation: Its standard deviation then.
-        bias: The intercepts after one cautious Newton step.
+        bias: The intercepts after one cautious Newton step; of two classes, their difference.
         growth: The relative change of β in that step.
         information: The curvature of the summed loss in log β, when the biases follow β.
+        is_mixed: Whether more than one class occurs.
     """
 
     excess: jax.Array
@@ -41,10 +42,11 @@ class Evidence(NamedTuple):
     bias: jax.Array
     growth: jax.Array
     information: jax.Array
+    is_mixed: jax.Array
 
 
 class _Sums(NamedTuple):
-    """Derivatives of the summed loss in log β, and in each class's bias."""
+    """Derivatives of the summed loss in log β, and in each bias. Two classes have one bias."""
 
     slope: jax.Array
     curvature: jax.Array
@@ -52,26 +54,29 @@ class _Sums(NamedTuple):
     coupling: jax.Array
     variance: jax.Array
     ceiling: jax.Array  # A diagonal that bounds the Hessian in the biases.
+    is_mixed: jax.Array
 
 
 def score_test(samples: Samples, beta: jax.Array) -> Evidence:
     """The evidence that the classes need intercepts beside the inverse temperature `beta`."""
     samples, beta = lax.stop_gradient((samples, beta))
     k = samples.raw.classes
-    slope, curvature, gradient, coupling, variance, ceiling = (
-        _sum_two(samples, beta) if k == 2 else _sum_many(samples, beta)
-    )
+    sums, free = (_sum_two(samples, beta), 1) if k == 2 else (_sum_many(samples, beta), 1 - 1 / k)
+    slope, curvature, gradient, coupling, variance, ceiling, is_mixed = sums
     # A guard leaves β short of its optimum, which is no evidence of a shift.
-    gradient = gradient - coupling * ratio(jnp.minimum(slope, 0), curvature)
-    tilt, scale = ratio(coupling, ceiling), (k - 1) / k / (variance + _RARE)
+    gradient -= coupling * ratio(jnp.minimum(slope, 0), curvature)
+    tilt, scale = ratio(coupling, ceiling), free / (variance + _RARE)
     # A rare class's count is Poisson, whose square varies more than a normal's does.
-    spread = 2 * k / (k - 1) * (scale * variance) ** 2 + scale**2 * variance
+    spread = 2 / free * (scale * variance) ** 2 + scale**2 * variance
     terms = scale * (gradient**2 - variance), spread, tilt * gradient, tilt * coupling
-    excess, spread, push, absorbed = jnp.sum(jnp.stack(terms), axis=1)
+    excess, spread, push, absorbed = terms if k == 2 else jnp.sum(jnp.stack(terms), axis=1)
+
+    push -= jnp.maximum(slope, 0)
     information = jnp.maximum(curvature - absorbed, 1e-6 * curvature)
-    growth = ratio(push, information)
-    bias = -gradient / (variance * k / (k - 1) + 1) - coupling * growth / (ceiling + 1)
-    return Evidence(excess + push * growth, jnp.sqrt(spread + _RARE), bias, growth, information)
+    growth = jnp.maximum(ratio(push, information), -1)
+    excess += growth * (2 * push - growth * information)
+    bias = -gradient / (variance / free + 1) - coupling * growth / (ceiling + 1)
+    return Evidence(excess, jnp.sqrt(spread + _RARE), bias, growth, information, is_mixed)
 
 
 def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
@@ -82,66 +87,57 @@ def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
     """
     if samples.raw.head is not None:
         return False
-    excess, deviation = score_test(samples, optimum.beta)[:2]
-    is_material = excess / 2 > _MATERIAL * samples.total * lax.stop_gradient(
-        optimum.refinement_loss
-    )
-    return is_material & (excess > 10 * deviation) & has_two_classes(samples)
+    found = score_test(samples, optimum.beta)
+    material = 2 * _MATERIAL * samples.total * optimum.refinement_loss
+    return (found.excess > jnp.maximum(material, 10 * found.deviation)) & found.is_mixed
 
 
-def log_odds(samples: Samples) -> jax.Array:
-    """The finite log-odds of two classes, as a vector."""
-    s = samples.predictions.logits()
-    most = jnp.finfo(s.dtype).max / 4
-    return jnp.clip(s, -most, most).ravel()
-
-
-def has_two_classes(samples: Samples) -> jax.Array | bool:
-    """Whether the labels are not all of one class."""
-    if samples.is_soft and samples.raw.classes > 2:
-        return True
-    y = samples.outcomes() if samples.raw.classes == 2 else samples.labels.astype(jnp.float32)
-    ends = jnp.max(jnp.where(samples.live[None], jnp.stack([-y, y]), -jnp.inf).reshape(2, -1), 1)
-    return -ends[0] < ends[1]
+def _scaled(u: jax.Array) -> jax.Array:
+    """Holds a scaled logit in range. It replaces NaN, which a row of weight zero may hold."""
+    return jnp.where(u > _LOWEST, jnp.where(u < _HIGHEST, u, _HIGHEST), _LOWEST)
 
 
 def _sum_two(samples: Samples, beta: jax.Array) -> _Sums:
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        u = jnp.clip(beta * s, _LOWEST, -_LOWEST)
-        _, g, h = logistic_terms(u, t, w)
-        return [g * u, h * u * u, g, h * u, h]
+        u = _scaled(beta * s)
+        e = exp2(jnp.abs(u) * (-1 / LN2))
+        unlikely = e / (1 + e)
+        g, h = jnp.where(u > 0, 1 - t - unlikely, unlikely - t), unlikely * (1 - unlikely)
+        return [w * x for x in (g * u, h * u * u, g, h * u, h, t, 1 - t)]
 
-    rows = log_odds(samples), samples.outcomes().ravel(), samples.weights.ravel()
-    slope, curvature, g, c, h = reductions.reduce_last(terms, (SUM,) * 5, *rows, fold=4)
-    signs, both = jnp.array([-1, 1], h.dtype), jnp.full(2, h)
-    return _Sums(slope, curvature, signs * g, signs * c, both, 2 * both)
+    rows = [x.ravel() for x in (samples.predictions.logits(), samples.outcomes(), samples.weights)]
+    if softmax.is_many(samples.weights):
+        sums = reductions.reduce_last(terms, (SUM,) * 7, *rows, fold=4)
+    else:
+        sums = list(jnp.sum(jnp.stack(terms(*rows)), axis=1))
+    slope, curvature, gradient, coupling, variance, ones, zeros = sums
+    return _Sums(slope, curvature, gradient, coupling, variance, variance, (ones > 0) & (zeros > 0))
 
 
 def _sum_many(samples: Samples, beta: jax.Array) -> _Sums:
     k, w = samples.raw.classes, samples.weights.reshape(-1, 1)
     z = tiles.Source.of(samples.raw).values.reshape(-1, k)
-    labels = samples.labels.reshape(-1, k if samples.is_soft else 1)
     if samples.is_soft:
+        labels = samples.labels.reshape(-1, k)
         own = jnp.sum(jnp.where(labels > 0, labels * widen(z), 0), axis=1, keepdims=True)
+        counts = jnp.sum(w * labels, axis=0)
     else:
-        own = widen(pick(z, labels[:, 0]))[:, None]
-
-    def scaled(z: jax.Array, own: jax.Array) -> tuple[jax.Array, jax.Array]:
-        u = beta * (widen(z) - own)  # A row of weight zero may hold NaN, which this replaces.
-        u = jnp.where(u > _LOWEST, jnp.where(u < _HIGHEST, u, _HIGHEST), _LOWEST)
-        return u, exp2(u * (1 / LN2))
+        labels = samples.labels.ravel()
+        own, counts = widen(pick(z, labels))[:, None], sum_by_bin(w[:, 0], labels, k)
 
     def moments(z: jax.Array, own: jax.Array) -> list[jax.Array]:
-        u, e = scaled(z, own)
+        u = _scaled(beta * (widen(z) - own))
+        e = exp2(u * (1 / LN2))
         return [e, e * u, e * u * u]
 
     def by_class(z: jax.Array, own: jax.Array, *rows: jax.Array) -> list[jax.Array]:
-        (u, e), (y, w, scale, mean) = scaled(z, own), rows
-        q = e * scale
-        y = y if samples.is_soft else y == lax.broadcasted_iota(y.dtype, z.shape, z.ndim - 1)
-        return [w * x for x in (q - y, q * (u - mean), q * (1 - q), q)]
+        u, (w, scale, mean) = _scaled(beta * (widen(z) - own)), rows
+        q = exp2(u * (1 / LN2)) * scale
+        return [w * q, w * q * (u - mean), w * q * (1 - q)]
 
-    total, first, second = (x[:, None] for x in reductions.reduce_last(moments, (SUM,) * 3, z, own))
+    total, first, second = (x[:, None] for x in columns.sum_rows(moments, [z, own]))
     mean = first / total
-    found = columns.reduce_columns(by_class, SUM, [z, own, labels, w, 1 / total, mean])
-    return _Sums(jnp.sum(w * mean), jnp.sum(w * (second / total - mean**2)), *found)
+    expected, coupling, variance = columns.reduce_columns(by_class, [z, own, w, 1 / total, mean])
+    slope, curvature = jnp.sum(w * mean), jnp.sum(w * (second / total - mean**2))
+    is_mixed = jnp.sum(counts > 0) > 1
+    return _Sums(slope, curvature, expected - counts, coupling, variance, expected, is_mixed)
