@@ -56,7 +56,7 @@ def own_methods(monkeypatch):
     """Forgets the calibrators that a test registers, which would become default candidates."""
     from jaxcal import Calibrator  # Not at the top, where coverage has yet to start.
 
-    monkeypatch.setattr("jaxcal._src.calibrators.methods._METHODS", Calibrator.methods())
+    monkeypatch.setattr("jaxcal._src.protocol.registry._METHODS", Calibrator.methods())
 
 
 @pytest.fixture(params=["plain", "jit"])

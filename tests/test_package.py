@@ -12,7 +12,7 @@ import jaxcal
 from jaxcal._src.passes import calls
 
 PACKAGE = Path(jaxcal.__file__).parent
-LAYERS = ["base", "inputs", "passes", "solvers", "resampling", "calibrators"]
+LAYERS = ["base", "inputs", "passes", "solvers", "resampling", "protocol", "calibrators"]
 LAYERS += ["metrics", "decisions", "storage", "selection", "training"]
 
 

@@ -12,7 +12,7 @@ from scipy import special
 
 import jaxcal
 from jaxcal import Binary, Calibrator, Fault, InputError, Multiclass
-from jaxcal._src.calibrators import methods
+from jaxcal._src.protocol import registry
 from tests import oracles
 
 MANY, TWO = oracles.multiclass(k=3), oracles.binary()
@@ -36,7 +36,7 @@ class UsersOwn(Calibrator):
 @pytest.fixture(scope="module", params=[*Calibrator.methods(), "users_own"])
 def method(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(methods, "_METHODS", Calibrator.methods())
+        patch.setattr(registry, "_METHODS", Calibrator.methods())
         UsersOwn.register("users_own")
         yield Calibrator.methods()[request.param]
 

@@ -10,7 +10,7 @@ from scipy import special
 
 import jaxcal
 from jaxcal import Calibrator
-from jaxcal._src.calibrators import methods
+from jaxcal._src.protocol import registry
 from tests import oracles
 
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
@@ -19,7 +19,7 @@ DEFINITION, USE = re.findall(r"^```python\n(.*?)^```", PAGE.read_text("utf-8"), 
 
 @pytest.fixture(autouse=True)
 def own_register_and_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(methods, "_METHODS", Calibrator.methods())
+    monkeypatch.setattr(registry, "_METHODS", Calibrator.methods())
     monkeypatch.chdir(tmp_path)
 
 

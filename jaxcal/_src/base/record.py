@@ -1,9 +1,11 @@
 """The base class of jaxcal's immutable pytrees."""
 
 import dataclasses
-from typing import Any, dataclass_transform
+import math
+from typing import Any, ClassVar, dataclass_transform
 
 import jax
+import numpy as np
 
 from jaxcal._src.base import serialization
 
@@ -28,6 +30,54 @@ def static(**kwargs: Any) -> Any:
 class Record:
     """Makes every subclass a frozen dataclass that is registered as a pytree."""
 
+    _holds_logs: ClassVar[bool] = False  # Whether a static field may hold a `Log`.
+
     def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
-        serialization.register_record(cls)
+        dataclasses.dataclass(frozen=True, eq=False)(cls)
+        (_register_with_logs if cls._holds_logs else jax.tree_util.register_dataclass)(cls)
+        serialization.register_record(cls, Log if cls._holds_logs else None)
+
+
+class Log(Record):
+    """A learned positive number, or an array of them. `float` and `np.asarray` give the number.
+
+    It is held as its logarithm, so that float32 can hold 1e-300. In a calibrator's static field
+    it is a child of the pytree, where a plain number is not. A child that is None would not do:
+    Orbax refuses a checkpoint that lacks it.
+    """
+
+    value: Any
+
+    def __float__(self) -> float:
+        return math.exp(self.value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(np.exp(np.asarray(self.value, np.float64)), dtype)
+
+
+def _register_with_logs(cls: Any) -> None:
+    """As `register_dataclass`, but static fields that hold a `Log` follow the other children."""
+    leaves, statics = (serialization.field_names(cls, static=kind) for kind in (False, True))
+
+    def split(record: Any) -> tuple[list[str], tuple[Any, ...]]:
+        names, structure = leaves.copy(), []
+        for name in statics:
+            if isinstance(value := getattr(record, name), Log):
+                names.append(name)
+                value = serialization.CHILD
+            structure.append(value)
+        return names, tuple(structure)
+
+    def flatten(record: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        names, structure = split(record)
+        return [getattr(record, name) for name in names], structure
+
+    def flatten_with_keys(record: Any) -> tuple[list[Any], tuple[Any, ...]]:
+        names, structure = split(record)
+        return [(jax.tree_util.GetAttrKey(x), getattr(record, x)) for x in names], structure
+
+    def unflatten(structure: tuple[Any, ...], children: Any) -> Any:
+        static = dict(zip(statics, structure, strict=True))
+        return serialization.assemble(cls, leaves, static, children)
+
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)

@@ -14,6 +14,22 @@ try:  # Flax knows only the classes that are registered with it, whenever the us
 except Exception:  # It is missing, or does not work with this jax.
     flax = None  # type: ignore[assignment]
 
+CHILD = "<child>"  # In a pytree's structure, it stands for a static field that holds a `Log`.
+_UNSTATED = ("fitted_columns", "notes")  # A calibrator's, which 0.2.0 kept out of the pytree.
+
+
+@dataclasses.dataclass(frozen=True)
+class _Unstated:
+    """A static field that an exported program does not mention, so that any value matches."""
+
+    default: Any
+
+    def __eq__(self, other: object) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return repr(self.default)
+
 
 def publish(public: Mapping[str, Any]) -> None:
     """Has the public objects stored as `jaxcal.<name>`, so that private modules can move."""
@@ -25,12 +41,13 @@ def publish(public: Mapping[str, Any]) -> None:
                 export.register_namedtuple_serialization(thing, serialized_name=f"jaxcal.{name}")
 
 
-def register_record(cls: type) -> None:
-    """Registers a dataclass that is a pytree, and whose static fields are literals."""
+def register_record(cls: type, log: type | None = None) -> None:
+    """Registers a dataclass that is a pytree, and whose static fields are literals or a `log`."""
     module = "jaxcal" if cls.__module__.startswith("jaxcal._src.") else cls.__module__
     _tell_export(cls, cls, f"{module}.{cls.__qualname__}")
     if flax is not None:
-        flax.register_serialization_state(cls, _to_state_dict, _from_state_dict, override=True)
+        pair = (functools.partial(f, log) for f in (_to_state_dict, _from_state_dict))
+        flax.register_serialization_state(cls, *pair, override=True)
 
 
 def register_old_name(cls: type, name: str) -> None:
@@ -40,8 +57,8 @@ def register_old_name(cls: type, name: str) -> None:
 
 def _tell_export(key: type, cls: type, name: str) -> None:
     def describe(values: Sequence[Any]) -> bytes:
-        static = dict(zip(_names(cls, static=True), values, strict=True))
-        return repr({"leaves": _names(cls, static=False), "static": static}).encode()
+        static = dict(zip(field_names(cls, static=True), values, strict=True))
+        return repr({"leaves": field_names(cls, static=False), "static": static}).encode()
 
     with contextlib.suppress(ValueError):  # A class that is defined again finds its name taken.
         export.register_pytree_node_serialization(
@@ -56,14 +73,22 @@ def _tell_export(key: type, cls: type, name: str) -> None:
 def _from_export(cls: type, stored: Any, children: Sequence[Any]) -> Any:
     """A record with the structure that was exported. Fields added since have their defaults."""
     if isinstance(stored, tuple):  # 0.2.0 wrote no names, and had no keyword-only fields.
-        stored = {
-            "leaves": _names(cls, static=False, positional=True),
-            "static": dict(zip(_names(cls, static=True, positional=True), stored, strict=False)),
-        }
-    return cls(**dict(zip(stored["leaves"], children, strict=False)), **stored["static"])
+        fields = dict(zip(field_names(cls, static=True, positional=True), stored, strict=False))
+        fields |= {x: _Unstated(getattr(cls, x)) for x in _UNSTATED if hasattr(cls, x)}
+        leaves = field_names(cls, static=False, positional=True)
+        return cls(**dict(zip(leaves, children, strict=False)), **fields)
+    return assemble(cls, stored["leaves"], stored["static"], children)
 
 
-def _names(cls: type, *, static: bool, positional: bool = False) -> list[str]:
+def assemble(cls: type, leaves: list[str], static: dict[str, Any], children: Sequence[Any]) -> Any:
+    """A record whose children are its `leaves`, and then the static fields marked `CHILD`."""
+    names = leaves + [name for name, x in static.items() if type(x) is str and x == CHILD]
+    static = {name: x.default if type(x) is _Unstated else x for name, x in static.items()}
+    return cls(**static | dict(zip(names, children, strict=False)))
+
+
+def field_names(cls: type, *, static: bool, positional: bool = False) -> list[str]:
+    """The names of a dataclass's static fields, or of its others."""
     return [
         field.name
         for field in dataclasses.fields(cls)
@@ -72,15 +97,25 @@ def _names(cls: type, *, static: bool, positional: bool = False) -> list[str]:
 
 
 def _leaves(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _names(type(record), static=False)}
+    return {name: getattr(record, name) for name in field_names(type(record), static=False)}
 
 
-def _to_state_dict(record: Any) -> dict[str, Any]:
-    return flax.to_state_dict(_leaves(record))
+def _logs(log: type | None, record: Any) -> dict[str, Any]:
+    fields = {name: getattr(record, name) for name in field_names(type(record), static=True)}
+    return {name: value for name, value in fields.items() if type(value) is log}
 
 
-def _from_state_dict(like: Any, state: dict[str, Any]) -> Any:
+def _to_state_dict(log: type | None, record: Any) -> dict[str, Any]:
+    return flax.to_state_dict(_leaves(record) | _logs(log, record))
+
+
+def _from_state_dict(log: type | None, like: Any, state: dict[str, Any]) -> Any:
     leaves = _leaves(like)
     # An optional field that is unused here may be absent from an earlier release's checkpoint.
     state = {name: None for name, leaf in leaves.items() if leaf is None} | state
-    return dataclasses.replace(like, **flax.from_state_dict(leaves, state))
+    # The checkpoint, not the template, says which static fields were learned.
+    learned = {name: getattr(type(like), name, None) for name in _logs(log, like)}
+    if log is not None:
+        learned |= {x: log(**state[x]) for x in field_names(type(like), static=True) if x in state}
+    state = {name: value for name, value in state.items() if name not in learned}
+    return dataclasses.replace(like, **flax.from_state_dict(leaves, state), **learned)

@@ -1,11 +1,9 @@
 """Calibrators and named heads."""
 
 from jaxcal._src.calibrators.affine import Affine, fit_matrix_scaling, fit_vector_scaling
-from jaxcal._src.calibrators.base import Calibrator
 from jaxcal._src.calibrators.beta import Beta, fit_beta
 from jaxcal._src.calibrators.heads import apply_head, fit_heads
 from jaxcal._src.calibrators.isotonic import Isotonic, fit_isotonic
-from jaxcal._src.calibrators.methods import Method, reserve_names
 from jaxcal._src.calibrators.platt import Platt, fit_platt
 from jaxcal._src.calibrators.spline import Spline, fit_spline
 from jaxcal._src.calibrators.temperature import (
@@ -15,6 +13,8 @@ from jaxcal._src.calibrators.temperature import (
     fit_temperature,
 )
 from jaxcal._src.calibrators.top_label import top_label
+from jaxcal._src.protocol.calibrator import Calibrator
+from jaxcal._src.protocol.registry import Method, reserve_names
 
 __all__ = [
     "Affine",

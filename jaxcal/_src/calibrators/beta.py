@@ -9,16 +9,14 @@ from jax.typing import ArrayLike
 
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import curves, entries
-from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
-from jaxcal._src.calibrators.entries import Entry
-from jaxcal._src.inputs import arguments
+from jaxcal._src.calibrators import curves
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
-from jaxcal._src.inputs.reading import read_inputs
-from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.passes import calls
+from jaxcal._src.protocol import entries
+from jaxcal._src.protocol.calibrator import Calibrator
+from jaxcal._src.protocol.entries import Entry
+from jaxcal._src.protocol.floors import Floor
 from jaxcal._src.solvers.logistic_model import log1p_of_fraction
 
 _NARROW = 1e-3  # Where all log-odds are smaller, the curve is Platt's to within rounding.
@@ -39,13 +37,35 @@ class Beta(Calibrator):
         0.333
     """
 
-    binary_only = True
+    binary_only = raw_logits = learns_eps = True
 
     a: ArrayLike
     b: ArrayLike
     c: ArrayLike
     status: ArrayLike = 0
-    eps: float = static(default=EPS)
+    eps: Floor = static(default=EPS)
+
+    def transform(self, logits: jax.Array) -> jax.Array:
+        below, above, bend = _parts(curves.finite(logits))
+        a, b, c = (jnp.asarray(x, bend.dtype) for x in (self.a, self.b, self.c))
+        return a * below + b * above + ((b - a) * bend + c)
+
+    @classmethod
+    def estimate(
+        cls,
+        targets: jax.Array,
+        logits: jax.Array,
+        weights: jax.Array,
+        l2: Scalar = 1e-3,
+        max_iter: Scalar = 100,
+    ) -> Self:
+        line, rows = curves.pose(targets, logits, weights, l2), jnp.sum(weights)
+        # Near p = 1/2 the two features are one line, whose huge slopes would cancel.
+        reach = jnp.max(jnp.abs(line.scores))
+        is_line = (reach < _NARROW) & (line.penalty < _NARROW * reach**2 * rows)
+        problem = line._replace(features=jax.tree_util.Partial(_features, is_line), lower=0.0)
+        (a, b), c, status = curves.solve(problem, rows, max_iter)
+        return cls(a, jnp.where(is_line, a, b), c, status)
 
     def to_entry(self) -> Entry:
         return {"method": "beta"} | entries.plain(self, "a", "b", "c", "eps")
@@ -59,11 +79,6 @@ class Beta(Calibrator):
     def summary(self) -> str:
         return ", ".join(f"{key} = {x:.5g}" for key, x in entries.plain(self, *"abc").items())
 
-    def _calibrate(self, predictions: Predictions) -> Predictions:
-        below, above, bend = _parts(curves.log_odds(predictions))
-        a, b, c = (jnp.asarray(x, bend.dtype) for x in (self.a, self.b, self.c))
-        return as_logits(a * below + b * above + ((b - a) * bend + c), predictions)
-
 
 def fit_beta(
     y_true: Data,
@@ -73,7 +88,7 @@ def fit_beta(
     sample_weight: Weights = None,
     l2: Scalar = 1e-3,
     max_iter: Scalar = 100,
-    eps: float = EPS,
+    eps: float | None = None,
 ) -> Beta:
     """Fits a smooth rising curve whose two tails have their own slopes, to a binary model.
 
@@ -84,10 +99,11 @@ def fit_beta(
         y_true: Labels, 0 or 1.
         y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
         logits: Logits instead, in the same forms.
-        sample_weight: Counts, a boolean mask, or `SamplingWeights`.
+        sample_weight: Weights or a boolean mask.
         l2: The pull toward the identity, which keeps separable data finite.
         max_iter: The most passes over the data.
-        eps: Probabilities are clipped to [eps, 1 - eps].
+        eps: Probabilities are clipped to [eps, 1 - eps]. By default the fit learns a clip that
+            moves only exact 0 and 1.
 
     Returns:
         A `Beta`. If no rising curve beats the base rate, a = b = 0 and the status is `NOT_RISING`.
@@ -100,23 +116,8 @@ def fit_beta(
         >>> print(f"{curve.a:.2f} {curve.b:.2f} {curve(logits=2.0):.3f}")
         1.35 1.35 0.937
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
-    require_binary(inputs.predictions, "fit_beta")
-    options = arguments.number(l2, "l2", allow_zero=True), arguments.number(max_iter, "max_iter")
-    return run_fit(_fit, inputs, *options, fractional=curves.may_be_fractional(inputs))
-
-
-@calls.uses_eps
-def _fit(
-    samples: Samples, l2: jax.Array, max_iter: jax.Array, *, fractional: bool
-) -> calls.Flagged:
-    line = curves.pose(samples, l2)
-    # Near p = 1/2 the two features are one line, and the huge slopes that it needs would cancel.
-    reach = jnp.max(jnp.abs(line.scores))
-    is_line = (reach < _NARROW) & (line.penalty < _NARROW * reach**2 * samples.total)
-    problem = line._replace(features=jax.tree_util.Partial(_features, is_line), lower=0.0)
-    ((a, b), c, status), cautions = curves.solve(samples, problem, max_iter, fractional=fractional)
-    return calls.Flagged(Beta(a, jnp.where(is_line, a, b), c, status, samples.raw.eps), cautions)
+    options = curves.options(l2, max_iter)
+    return Beta.fit(y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps, **options)
 
 
 def _parts(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxcal._src.base.errors import InputError
 from jaxcal._src.base.sharding import compiled, fetch
-from jaxcal._src.calibrators import curves, platt
-from jaxcal._src.calibrators.base import Calibrator, remember
+from jaxcal._src.calibrators import curves
 from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
 from jaxcal._src.inputs import arguments, padding
 from jaxcal._src.inputs.arguments import Scalar
@@ -20,8 +19,10 @@ from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
+from jaxcal._src.protocol.calibrator import Calibrator, fit_samples, traced
 
 P = TypeVar("P", bound=Scores)
+_Fitted = tuple[Platt, calls.Diagnostics]
 
 # A batch is padded to its longest head. It may so grow by this factor, and by this many rows.
 _GROWTH, _FREE_ROWS = 1.5, 2**15
@@ -36,6 +37,7 @@ def fit_heads(
 ) -> dict[str, Platt]:
     """Fits a Platt curve, σ(a·logit(p) + b), to each named binary output of a model.
 
+    Each is the exact optimum of `fit_platt`'s objective, with p clipped to [1e-6, 1 - 1e-6].
     Heads of similar length are solved together, so the cost grows with the total of their rows.
 
     Args:
@@ -58,17 +60,14 @@ def fit_heads(
         4
     """
     inputs = {name: _read_head(name, head) for name, head in heads.items()}
-    options = arguments.number(l2, "l2", allow_zero=True), arguments.number(max_iter, "max_iter")
-    fits, reports = {}, {}
+    options = curves.options(l2, max_iter) | traced(smoothing=smoothing)
+    fits = {}
     for names in _batches(inputs):
-        members = [inputs[name] for name in names]
-        fractional = any(map(curves.may_be_fractional, members))
-        batch = compiled(_fit_batch, _stack(members), smoothing, *options, fractional=fractional)
-        for name, (curve, report) in zip(names, _unstack(batch, len(names)), strict=True):
-            fits[name], reports[name] = curve, report
+        batch = compiled(_fit_batch, _stack([inputs[name] for name in names]), options)
+        fits.update(zip(names, _unstack(batch, len(names)), strict=True))
     for name, given in inputs.items():
-        calls.announce(reports[name], given, uses_eps=True, subject=f"Head {name!r}: ")
-    return {name: remember(fits[name], given.predictions) for name, given in inputs.items()}
+        calls.announce(fits[name][1], given, subject=f"Head {name!r}: ")
+    return {name: fits[name][0] for name in inputs}
 
 
 def apply_head(
@@ -105,7 +104,7 @@ def _read_head(name: str, head: Sequence[Any]) -> Inputs:
     try:
         if not isinstance(head, tuple | list) or len(head) not in (2, 3):
             raise TypeError("expected (y_true, y_pred) or (y_true, y_pred, sample_weight).")
-        inputs = read_inputs(head[0], head[1], None, head[2] if head[2:] else None, PLATT_EPS)
+        inputs = read_inputs(head[0], head[1], None, head[2] if head[2:] else None)
         require_binary(inputs.predictions, "A Platt curve")
     except InputError as error:
         raise error.within(f"Head {name!r}: ") from None
@@ -160,15 +159,16 @@ def _stack_with(heads: list[Inputs], *, xp: Any) -> Inputs:
     return jax.tree.map(lambda *leaves: xp.stack(leaves), *map(padded, heads))
 
 
-def _fit_batch(batch: Inputs, *options: jax.Array, fractional: bool) -> tuple[Platt, jax.Array]:
-    def fit(head: Inputs) -> tuple[Platt, jax.Array]:
+def _fit_batch(batch: Inputs, options: dict[str, jax.Array]) -> _Fitted:
+    def fit(head: Inputs) -> _Fitted:
         samples = prepare(head)
-        return calls.conclude(platt.fit_samples(samples, *options, fractional=fractional), samples)
+        exact = fit_samples(samples, options, cls=Platt, fixed=(("guard", False),), eps=PLATT_EPS)
+        return calls.conclude(exact, samples)
 
     return jax.vmap(fit)(batch)
 
 
-def _unstack(batch: tuple[Platt, jax.Array], count: int) -> list[tuple[Platt, jax.Array]]:
+def _unstack(batch: _Fitted, count: int) -> list[_Fitted]:
     if arguments.is_traced(batch):
         return [calls.member(batch, i) for i in range(count)]
     batch = jax.tree.map(fetch, batch)

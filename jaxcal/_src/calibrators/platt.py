@@ -1,5 +1,6 @@
 """Platt scaling."""
 
+import math
 from typing import Self
 
 import jax
@@ -9,16 +10,14 @@ from jax.typing import ArrayLike
 
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import curves, entries
-from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
-from jaxcal._src.calibrators.entries import Entry
-from jaxcal._src.inputs import arguments
+from jaxcal._src.calibrators import curves
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.predictions import Predictions, require_binary
-from jaxcal._src.inputs.reading import read_inputs
-from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.passes import calls
+from jaxcal._src.protocol import entries
+from jaxcal._src.protocol.calibrator import Calibrator, traced
+from jaxcal._src.protocol.entries import Entry
+from jaxcal._src.protocol.floors import Floor
+from jaxcal._src.solvers.logistic import Guard
 
 PLATT_EPS = 1e-6
 
@@ -38,18 +37,41 @@ class Platt(Calibrator):
         0.75
     """
 
-    binary_only = True
+    binary_only = raw_logits = learns_eps = True
 
     a: ArrayLike
     b: ArrayLike
     items: ArrayLike = 0
     status: ArrayLike = 0
-    eps: float = static(default=PLATT_EPS)
+    eps: Floor = static(default=PLATT_EPS)
+
+    def transform(self, logits: jax.Array) -> jax.Array:
+        s = curves.finite(logits)
+        return jnp.asarray(self.a, s.dtype) * s + jnp.asarray(self.b, s.dtype)
+
+    @classmethod
+    def estimate(
+        cls,
+        targets: jax.Array,
+        logits: jax.Array,
+        weights: jax.Array,
+        l2: Scalar = 1e-3,
+        max_iter: Scalar = 100,
+        smoothing: bool | jax.Array = False,
+        guard: bool = True,
+    ) -> Self:
+        problem, rows = curves.pose(targets, logits, weights, l2), jnp.sum(weights)
+        smoothed = curves.platt_targets(targets, jnp.sum(weights * targets), rows)
+        problem = problem._replace(targets=jnp.where(smoothing, smoothed, targets))
+        a, b, status = curves.solve(problem, rows, max_iter, Guard(rows, False) if guard else None)
+        return cls(a, b, jnp.round(rows).astype(jnp.int32), status)
 
     def to_entry(self) -> Entry:
-        if self.eps != PLATT_EPS:
-            raise entries.damaged(f"a stored Platt curve clips at 1e-6, but eps is {self.eps}")
-        return entries.plain(self, "a", "b") | {"items": int(np.asarray(self.items))}
+        a, b, eps = entries.plain(self, "a", "b", "eps").values()
+        if math.isclose(eps, PLATT_EPS, rel_tol=1e-5):
+            return {"a": a, "b": b, "items": int(np.asarray(self.items))}
+        # A runtime that finds "a" and "b" clips at 1e-6. A spline of one segment has its own clip.
+        return {"method": "spline", "knots": [0.0, 1.0], "slopes": [a], "intercept": b, "eps": eps}
 
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
@@ -59,11 +81,6 @@ class Platt(Calibrator):
 
     def summary(self) -> str:
         return "a = {a:.5g}, b = {b:.5g}".format(**entries.plain(self, "a", "b"))
-
-    def _calibrate(self, predictions: Predictions) -> Predictions:
-        s = curves.log_odds(predictions)
-        a, b = jnp.asarray(self.a, s.dtype), jnp.asarray(self.b, s.dtype)
-        return as_logits(a * s + b, predictions)
 
 
 def fit_platt(
@@ -75,25 +92,26 @@ def fit_platt(
     l2: Scalar = 1e-3,
     max_iter: Scalar = 100,
     smoothing: bool = False,
-    eps: float = PLATT_EPS,
+    eps: float | None = None,
 ) -> Platt:
     """Fits a slope and an intercept to the log-odds of a binary model.
 
     The curve is σ(a·logit(p) + b). The fit minimises the summed log loss plus l2/2·((a - 1)² + b²).
+    If a threshold separates the classes, the labels nearest it are softened, which bounds a.
 
     Args:
         y_true: Labels, 0 or 1.
         y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
         logits: Logits instead, in the same forms.
-        sample_weight: Counts, a boolean mask, or `SamplingWeights`.
+        sample_weight: Weights or a boolean mask.
         l2: The pull toward the identity, which keeps separable data finite.
         max_iter: The most passes over the data.
         smoothing: Use Platt's targets, (N₊ + 1)/(N₊ + 2) and 1/(N₋ + 2), for 1 and 0.
-        eps: Probabilities are clipped to [eps, 1 - eps].
+        eps: Probabilities are clipped to [eps, 1 - eps]. By default that is 1e-6 if it touches
+            no row, and otherwise the fit learns a clip that moves only exact 0 and 1.
 
     Returns:
-        A `Platt`. Its status is `SEPARABLE` if a threshold separates the classes, and `NOT_RISING`
-        if a ≤ 0.
+        A `Platt`. Its status is `NOT_RISING` if a ≤ 0, and `SEPARABLE` if one class is absent.
 
     References:
         Platt, "Probabilistic outputs for support vector machines and comparisons to regularized
@@ -104,23 +122,8 @@ def fit_platt(
         >>> print(f"{curve.a:.3f} {curve(logits=2.0):.3f}")
         1.351 0.937
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
-    require_binary(inputs.predictions, "fit_platt")
-    options = arguments.number(l2, "l2", allow_zero=True), arguments.number(max_iter, "max_iter")
-    fractional = curves.may_be_fractional(inputs)
-    return run_fit(fit_samples, inputs, smoothing, *options, fractional=fractional)
-
-
-@calls.uses_eps
-def fit_samples(
-    samples: Samples, smoothing: jax.Array, l2: jax.Array, max_iter: jax.Array, *, fractional: bool
-) -> calls.Flagged:
-    """The kernel of `fit_platt` and `fit_heads`."""
-    (a, b, status), cautions = curves.solve(
-        samples, curves.pose(samples, l2), max_iter, fractional=fractional, smoothing=smoothing
-    )
-    items = jnp.round(samples.total).astype(jnp.int32)
-    return calls.Flagged(Platt(a, b, items, status, samples.raw.eps), cautions)
+    options = curves.options(l2, max_iter) | traced(smoothing=smoothing)
+    return Platt.fit(y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps, **options)
 
 
 Platt.register("platt", fit_platt, complexity=2)

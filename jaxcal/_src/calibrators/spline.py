@@ -9,17 +9,16 @@ from jax.typing import ArrayLike
 
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators import curves, entries
-from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
-from jaxcal._src.calibrators.entries import Entry
+from jaxcal._src.calibrators import curves
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.predictions import EPS, Predictions, require_binary
-from jaxcal._src.inputs.reading import read_inputs
-from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.passes import calls
 from jaxcal._src.passes.ranking import rank
+from jaxcal._src.protocol import entries
+from jaxcal._src.protocol.calibrator import Calibrator, traced
+from jaxcal._src.protocol.entries import Entry
+from jaxcal._src.protocol.floors import Floor
 from jaxcal._src.solvers.logistic import Problem
 
 _MOST_KNOTS = 100
@@ -45,13 +44,44 @@ class Spline(Calibrator):
         0.119 0.881
     """
 
-    binary_only = True
+    binary_only = raw_logits = learns_eps = True
 
     knots: ArrayLike
     slopes: ArrayLike
     intercept: ArrayLike
     status: ArrayLike = 0
-    eps: float = static(default=EPS)
+    eps: Floor = static(default=EPS)
+
+    def transform(self, logits: jax.Array) -> jax.Array:
+        s = curves.finite(logits)
+        knots, slopes, intercept = (
+            jnp.asarray(x, s.dtype) for x in (self.knots, self.slopes, self.intercept)
+        )
+        rises = jnp.expand_dims(slopes, range(1, s.ndim + 1)) * _features(knots, s)
+        return intercept + jnp.sum(rises, axis=0)
+
+    @classmethod
+    def estimate(
+        cls,
+        targets: jax.Array,
+        logits: jax.Array,
+        weights: jax.Array,
+        knots: int = 10,
+        smoothness: Scalar = 0.02,
+        l2: Scalar = 1e-3,
+        max_iter: Scalar = 100,
+    ) -> Self:
+        count = arguments.count(knots, "knots", 2, _MOST_KNOTS)
+        line = curves.pose(targets, logits, weights, l2)
+        found = _quantiles(line, np.append([0.1, 0.9], np.linspace(0, 1, count)))
+        places = found[2:]
+        reach = jnp.where(found[1] > found[0], found[1] - found[0], places[-1] - places[0])
+        problem = line._replace(
+            features=jax.tree_util.Partial(_features, places),
+            lower=_LEAST_RISE / jnp.maximum(jnp.diff(places), jnp.maximum(reach, 1)),
+            bend=jnp.asarray(smoothness, reach.dtype) * (count - 1) * reach**2,
+        )
+        return cls(places, *curves.solve(problem, jnp.sum(weights), max_iter))
 
     def to_entry(self) -> Entry:
         return {"method": "spline"} | entries.plain(self, "knots", "slopes", "intercept", "eps")
@@ -70,14 +100,6 @@ class Spline(Calibrator):
         slopes = np.asarray(self.slopes)
         return f"{len(slopes) + 1} knots, slopes from {slopes.min():.3g} to {slopes.max():.3g}"
 
-    def _calibrate(self, predictions: Predictions) -> Predictions:
-        s = curves.log_odds(predictions)
-        knots, slopes, intercept = (
-            jnp.asarray(x, s.dtype) for x in (self.knots, self.slopes, self.intercept)
-        )
-        rises = jnp.expand_dims(slopes, range(1, s.ndim + 1)) * _features(knots, s)
-        return as_logits(intercept + jnp.sum(rises, axis=0), predictions)
-
 
 def fit_spline(
     y_true: Data,
@@ -89,7 +111,7 @@ def fit_spline(
     smoothness: Scalar = 0.02,
     l2: Scalar = 1e-3,
     max_iter: Scalar = 100,
-    eps: float = EPS,
+    eps: float | None = None,
 ) -> Spline:
     """Fits a strictly rising curve of any shape to a binary model, so that it keeps the ranking.
 
@@ -105,12 +127,13 @@ def fit_spline(
         y_true: Labels, 0 or 1.
         y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
         logits: Logits instead, in the same forms.
-        sample_weight: Counts, a boolean mask, or `SamplingWeights`.
+        sample_weight: Weights or a boolean mask.
         knots: How many, from 2 to 100. It is static under `jit`.
         smoothness: The pull of neighbouring slopes toward each other.
         l2: The pull toward the identity, which keeps separable data finite.
         max_iter: The most passes over the data.
-        eps: Probabilities are clipped to [eps, 1 - eps].
+        eps: Probabilities are clipped to [eps, 1 - eps]. By default the fit learns a clip that
+            moves only exact 0 and 1.
 
     Returns:
         A `Spline`. If the data rise nowhere it is flat, and the status is `NOT_RISING`.
@@ -124,43 +147,9 @@ def fit_spline(
         >>> print(curve.knots, f"{curve(logits=2.0):.2f}")
         [-2.  -0.5  2. ] 0.93
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps)
-    require_binary(inputs.predictions, "fit_spline")
-    return run_fit(
-        _fit,
-        inputs,
-        arguments.number(smoothness, "smoothness", allow_zero=True),
-        arguments.number(l2, "l2", allow_zero=True),
-        arguments.number(max_iter, "max_iter"),
-        count=arguments.count(knots, "knots", 2, _MOST_KNOTS),
-        fractional=curves.may_be_fractional(inputs),
-    )
-
-
-@calls.uses_eps
-def _fit(
-    samples: Samples,
-    smoothness: jax.Array,
-    l2: jax.Array,
-    max_iter: jax.Array,
-    *,
-    count: int,
-    fractional: bool,
-) -> calls.Flagged:
-    line = curves.pose(samples, l2)
-    found = _quantiles(line, np.append([0.1, 0.9], np.linspace(0, 1, count)))
-    knots = found[2:]
-    reach = jnp.where(found[1] > found[0], found[1] - found[0], knots[-1] - knots[0])
-    stiffness = jnp.asarray(smoothness, reach.dtype) * (count - 1) * reach**2
-    problem = line._replace(
-        features=jax.tree_util.Partial(_features, knots),
-        lower=_LEAST_RISE / jnp.maximum(jnp.diff(knots), jnp.maximum(reach, 1)),
-        bend=stiffness,
-    )
-    (slopes, intercept, status), cautions = curves.solve(
-        samples, problem, max_iter, fractional=fractional
-    )
-    return calls.Flagged(Spline(knots, slopes, intercept, status, samples.raw.eps), cautions)
+    options = curves.options(l2, max_iter) | {"knots": knots, "eps": eps}
+    options |= traced(smoothness=arguments.number(smoothness, "smoothness", allow_zero=True))
+    return Spline.fit(y_true, y_pred, logits=logits, sample_weight=sample_weight, **options)
 
 
 def _quantiles(problem: Problem, shares: np.ndarray) -> jax.Array:

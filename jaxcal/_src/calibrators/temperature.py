@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Literal, Self, overload
+from typing import Any, Literal, Self, overload
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +10,21 @@ import numpy as np
 
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Caution, Status
-from jaxcal._src.calibrators import affine, entries, tempering
+from jaxcal._src.calibrators import affine, tempering
 from jaxcal._src.calibrators.affine import Affine
-from jaxcal._src.calibrators.base import Calibrator, as_logits, run_fit
-from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.predictions import EPS, Predictions
+from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.scores import read_predictions
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
-from jaxcal._src.passes.floor import floor_matters
-from jaxcal._src.solvers.intercept import find_earned_intercept
+from jaxcal._src.protocol import entries, floors
+from jaxcal._src.protocol.calibrator import Calibrator, samples_of, with_layout
+from jaxcal._src.protocol.entries import Entry
+from jaxcal._src.protocol.floors import Floor
+from jaxcal._src.solvers.intercept import find_earned_intercept, find_optimum_with_intercept
 from jaxcal._src.solvers.shift import shift_matters
 from jaxcal._src.solvers.temperature import find_optimum
 
@@ -42,10 +44,20 @@ class Temperature(Calibrator):
         0.75
     """
 
+    raw_logits = learns_eps = True
+
     temperature: Scalar
     smoothing: Scalar = 0.0
     status: Scalar = 0
-    eps: float = static(default=EPS)
+    eps: Floor = static(default=EPS)
+
+    def transform(self, logits: jax.Array) -> jax.Array:
+        return tempering.tempered(logits, self.temperature, self.smoothing)
+
+    @classmethod
+    def estimate(cls, targets: jax.Array, logits: jax.Array, weights: jax.Array) -> Self:
+        optimum = find_optimum(samples_of(targets, logits, weights), guarded=True)
+        return cls(1 / optimum.beta, jnp.zeros_like(optimum.beta), optimum.status)
 
     def to_entry(self) -> Entry:
         return {"method": "temperature"} | entries.plain(self, "temperature", "smoothing", "eps")
@@ -56,13 +68,6 @@ class Temperature(Calibrator):
 
     def summary(self) -> str:
         return f"T = {np.asarray(self.temperature, float):.5g}"
-
-    def _decomposition_keys(self) -> dict[str, jax.Array]:
-        return {"optimal_temperature": jnp.asarray(self.temperature)}
-
-    def _calibrate(self, predictions: Predictions) -> Predictions:
-        logits = tempering.tempered(predictions, self.temperature, self.smoothing)
-        return as_logits(logits, predictions)
 
 
 @overload
@@ -75,7 +80,8 @@ def fit_temperature(
     smoothing: bool | jax.Array = ...,
     init_temp: Scalar = ...,
     max_iter: Scalar = ...,
-    eps: float = ...,
+    eps: float | None = ...,
+    guard: bool = ...,
     intercept: Literal[False] = ...,
 ) -> Temperature: ...
 @overload
@@ -88,7 +94,8 @@ def fit_temperature(
     smoothing: bool | jax.Array = ...,
     init_temp: Scalar = ...,
     max_iter: Scalar = ...,
-    eps: float = ...,
+    eps: float | None = ...,
+    guard: bool = ...,
     intercept: Literal[True],
 ) -> Affine: ...
 @overload
@@ -101,8 +108,9 @@ def fit_temperature(
     smoothing: bool | jax.Array = ...,
     init_temp: Scalar = ...,
     max_iter: Scalar = ...,
-    eps: float = ...,
-    intercept: bool,
+    eps: float | None = ...,
+    guard: bool = ...,
+    intercept: bool | Literal["auto"],
 ) -> Temperature | Affine: ...
 def fit_temperature(
     y_true: Data,
@@ -113,10 +121,11 @@ def fit_temperature(
     smoothing: bool | jax.Array = False,
     init_temp: Scalar = 1.0,
     max_iter: Scalar = 50,
-    eps: float = EPS,
-    intercept: bool = False,
+    eps: float | None = None,
+    guard: bool = True,
+    intercept: bool | Literal["auto"] = False,
 ) -> Temperature | Affine:
-    """Fits the temperature T that minimises the log loss of softmax(z / T).
+    """Fits the temperature T of softmax(z / T), for use on new rows.
 
     A temperature keeps the predicted class, but cannot remove a shift of the logits, which class
     weights, downsampling and a new base rate all cause. `intercept=True` removes that too.
@@ -125,14 +134,18 @@ def fit_temperature(
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
         logits: Logits instead. Without an intercept they may be `Projected`.
-        sample_weight: Weights, a boolean mask or `SamplingWeights`.
+        sample_weight: Weights or a boolean mask.
         smoothing: Give (n·q + 1/k) / (n + 1) in place of q, for n fitting rows, so that no class
             has probability 0. It plays no part in the fit, and does not go with an intercept.
         init_temp: A hint for where to start. It does not change the answer.
         max_iter: The most steps of the search. With an intercept it may take twice as many.
-        eps: The floor of a probability before its logarithm.
-        intercept: Fit softmax(z / T + b) with one b a class, adding 1e-3/2·‖b‖² to the summed
-            loss. That can change the predicted class. It is static under `jit`.
+        eps: The floor of a probability before its logarithm. By default the fit learns one that
+            moves only exact zeros.
+        guard: Add half a row that is a narrow mistake, which keeps T sound on few rows. With
+            False, T and any intercept minimise the log loss exactly. It is static under `jit`.
+        intercept: Fit softmax(z / T + b), with one b a class: zero unless the data show a shift,
+            and shrunk if the rows are few. That can change the predicted class. With `"auto"`,
+            `Projected` gets a temperature alone and is not refused. It is static under `jit`.
 
     Returns:
         A `Temperature`; or with an intercept, an `Affine` whose `temperature` is T, whose `bias`
@@ -151,44 +164,62 @@ def fit_temperature(
         >>> print(f"{jaxcal.fit_temperature(y, logits=shifted, intercept=True)(logits=5.0):.2f}")
         0.50
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=not intercept)
-    init_temp = arguments.number(init_temp, "init_temp")
-    max_iter = arguments.number(max_iter, "max_iter")
-    if not intercept:
-        return run_fit(_fit, inputs, smoothing, init_temp, max_iter)
-    if arguments.is_traced(smoothing) or smoothing:
+    if intercept not in (False, True, "auto"):
         raise arguments.bad_option(
-            "smoothing",
-            "does not go with intercept=True. For a smoothed fit with an intercept, use "
-            "fit_platt(smoothing=True) or fit_vector_scaling.",
+            "intercept", f'must be True, False or "auto", got {intercept!r}.'
         )
-    return run_fit(_fit_with_intercept, inputs, max_iter)
+    tiled = intercept == "auto" or not intercept
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, tiled=tiled)
+    intercept = bool(intercept) and inputs.predictions.head is None
+    if intercept and (arguments.is_traced(smoothing) or smoothing):
+        raise arguments.bad_option("smoothing", "does not go with an intercept.")
+    numbers = arguments.number(init_temp, "init_temp"), arguments.number(max_iter, "max_iter")
+    eps = None if eps is None else floors.check(eps)
+    options: Any = {"eps": eps, "guard": bool(guard), "intercept": intercept}
+    return calls.run(_fit, inputs, smoothing, *numbers, **options)
 
 
-@calls.uses_eps
+def fit_samples(samples: Samples, *, intercept: bool = False) -> Temperature | Affine:
+    """The default fit, inside a kernel."""
+    return _fit(samples, False, 1.0, 50, eps=None, guard=True, intercept=intercept).result
+
+
 def _fit(
-    samples: Samples, smoothing: jax.Array, init_temp: jax.Array, max_iter: jax.Array
+    samples: Samples,
+    smoothing: bool | jax.Array,
+    init_temp: Scalar,
+    max_iter: Scalar,
+    *,
+    eps: float | None,
+    guard: bool,
+    intercept: bool,
 ) -> calls.Flagged:
-    usable = arguments.in_range(init_temp)
-    optimum = find_optimum(samples._replace(valid=samples.valid & usable), init_temp, max_iter)
-    share = jnp.where(smoothing, tempering.uniform_share(samples), 0)
-    fitted = Temperature(1 / optimum.beta, share, optimum.status, samples.raw.eps)
-    cautions = {
-        Caution.FLOOR: floor_matters(samples, optimum.beta),
-        Caution.SHIFT: shift_matters(samples, optimum),
-        Caution.WEIGHTS_AS_COUNTS: (share > 0) & tempering.smoothing_counts_weights(samples),
-    }
-    return calls.Flagged(calls.void_unless(usable, fitted), cautions)
+    """`Temperature.fit` without one-hot targets, so that it is quicker and takes `Projected`."""
+    given = EPS if eps is None else eps
+    samples, floor = floors.settle(samples, given, learn=eps is None, clip=False)
+    if intercept:
+        solve = find_earned_intercept if guard else find_optimum_with_intercept
+        found = solve(samples, 2 * max_iter)
+        shifted = affine.with_intercept(1 / found.beta, found.bias, found.status, floor)
+        return calls.Flagged(with_layout(shifted, samples.raw.columns), {})
+    optimum, cautions = _solve(samples, init_temp, max_iter, guard=guard)
+    share = jnp.where(smoothing, tempering.uniform_share(samples.total), 0)
+    fitted = Temperature(1 / optimum.beta, share, optimum.status, floor)
+    return calls.Flagged(with_layout(fitted, samples.raw.columns), cautions)
 
 
-@calls.uses_eps
-def _fit_with_intercept(samples: Samples, max_iter: jax.Array) -> calls.Flagged:
-    optimum = find_earned_intercept(samples, 2 * max_iter)
-    fitted = affine.with_intercept(1 / optimum.beta, optimum.bias, optimum.status, samples.raw.eps)
-    cautions = {
-        Caution.FLOOR: floor_matters(samples, optimum.beta, optimum.bias),
-    }
-    return calls.Flagged(fitted, cautions)
+def _solve(samples: Samples, init_temp: Scalar, max_iter: Scalar, *, guard: bool) -> calls.Flagged:
+    usable = jnp.asarray(arguments.in_range(init_temp))
+    samples = samples._replace(valid=samples.valid & usable)
+    optimum = find_optimum(samples, init_temp, max_iter, guarded=guard)
+    cautions = {Caution.SHIFT: shift_matters(samples, optimum)} if samples.raw.is_binary else {}
+    return calls.Flagged(calls.void_unless(usable, optimum), cautions)
+
+
+def _measure(samples: Samples, init_temp: Scalar, max_iter: Scalar) -> calls.Flagged:
+    optimum, cautions = _solve(samples, init_temp, max_iter, guard=False)
+    result = {"temperature": 1 / optimum.beta, "status": optimum.status}
+    return calls.Flagged(result, cautions | {Caution.INFINITE_LOSS: samples.floored})
 
 
 def find_optimal_temperature(
@@ -203,17 +234,19 @@ def find_optimal_temperature(
 ) -> jax.Array:
     """The temperature T that minimises the log loss of softmax(z / T), as a bare number.
 
+    This measures the rows given. To calibrate new ones, use `fit_temperature`.
+
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
         init_temp: A hint for where to start. It does not change the answer.
         max_iter: The most steps of the search.
         logits: Logits instead of `y_pred`, which may also be `Projected`.
-        sample_weight: Weights, a boolean mask or `SamplingWeights`.
-        eps: The floor of a probability before its logarithm.
+        sample_weight: Weights or a boolean mask.
+        eps: What zeros are read as, in a row whose true label has probability 0.
 
     Returns:
-        T, which is above 1 for an overconfident model. `fit_temperature` also gives a status.
+        T, which is above 1 for an overconfident model. `loss_decomposition` also gives a status.
 
     References:
         Guo et al., "On calibration of modern neural networks", ICML 2017.
@@ -222,28 +255,22 @@ def find_optimal_temperature(
         >>> print(f"{jaxcal.find_optimal_temperature([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]):.3f}")
         1.050
     """
-    fitted = fit_temperature(
-        y_true,
-        y_pred,
-        logits=logits,
-        sample_weight=sample_weight,
-        init_temp=init_temp,
-        max_iter=max_iter,
-        eps=eps,
-    )
-    return jnp.asarray(fitted.temperature)
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=True)
+    numbers = arguments.number(init_temp, "init_temp"), arguments.number(max_iter, "max_iter")
+    return calls.run(_measure, inputs, *numbers)["temperature"]
 
 
 def apply_temperature_scaling(
-    y_pred: Scores = None, temperature: Scalar = 1.0, *, logits: Scores = None, eps: float = EPS
+    y_pred: Scores = None, temperature: Data = 1.0, *, logits: Scores = None, eps: float = 0.0
 ) -> jax.Array:
     """Softens or sharpens predictions by a temperature: softmax(z / T), or σ(logit(p) / T).
 
     Args:
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`; or a `Binary` or `Multiclass`.
-        temperature: T, which is positive. Above 1, it softens.
+        temperature: T, which is positive. Above 1, it softens. An array gives one to each row,
+            or to each index of the first sample axes, such as each sequence.
         logits: Logits instead of `y_pred`.
-        eps: The floor of a probability before its logarithm.
+        eps: The floor of a probability before its logarithm. By default a zero stays zero.
 
     Returns:
         Probabilities in the shape given.
@@ -255,7 +282,18 @@ def apply_temperature_scaling(
         >>> print(f"{jaxcal.apply_temperature_scaling(0.9, temperature=2.0):.2f}")
         0.75
     """
-    return Temperature(arguments.number(temperature, "temperature"), eps=eps)(y_pred, logits=logits)
+    t, eps = arguments.as_array(temperature, "temperature"), floors.check(eps)
+    if not arguments.is_traced(t) and not (usable := arguments.in_range(np.asarray(t))).all():
+        arguments.number(np.asarray(t)[~usable][0], "temperature")
+    scores: Any = read_predictions(y_pred, logits)
+    rows = scores.sample_shape
+    t = t.reshape(t.shape[:-1]) if t.ndim == len(rows) + 1 and t.shape[-1] == 1 else t
+    if t.ndim > len(rows) or any(m not in (1, n) for m, n in zip(t.shape, rows, strict=False)):
+        complaint = f"has shape {t.shape}, but the rows have shape {rows}. Give one, or one a row."
+        raise arguments.bad_option("temperature", complaint)
+    t = (np if isinstance(t, np.ndarray) else jnp).broadcast_to(t, rows[: t.ndim])
+    each = Temperature(t, np.zeros(t.shape, np.float32), np.zeros(t.shape, np.int32), eps)
+    return each(scores) if logits is None else each(logits=scores)
 
 
 Temperature.register("temperature", fit_temperature, complexity=1)

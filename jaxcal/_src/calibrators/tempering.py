@@ -1,26 +1,22 @@
 """The smoothed temperature scaling that is a calibrator itself and the first stage of others."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.numerics import below
-from jaxcal._src.calibrators import entries
-from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Scalar
-from jaxcal._src.inputs.predictions import Predictions
-from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.protocol import entries
+from jaxcal._src.protocol.entries import Entry
 
 _MASK = -1e30
-_MATERIAL_SMOOTHING = 1e-3
 
 
-def tempered(predictions: Predictions, temperature: Scalar, smoothing: Scalar) -> jax.Array:
+def tempered(z: jax.Array, temperature: Scalar, smoothing: Scalar) -> jax.Array:
     """`(..., k)` logits of (1 - s)·softmax(z / T) + s / k, normalised only where s > 0."""
-    z = predictions.class_logits()
+    if jnp.ndim(temperature):
+        raise arguments.bad_option("temperature", "must be one number in one calibrator.")
     temperature, share = jnp.asarray(temperature, z.dtype), jnp.asarray(smoothing, z.dtype)
     usable = arguments.in_range(temperature) & (share >= 0) & (share <= 1)
     temperature = temperature * jnp.where(usable, 1, jnp.nan)
@@ -32,16 +28,9 @@ def tempered(predictions: Predictions, temperature: Scalar, smoothing: Scalar) -
     return jnp.where(share > 0, jnp.log(mixed), u)
 
 
-def uniform_share(samples: Samples) -> jax.Array:
+def uniform_share(rows: jax.Array) -> jax.Array:
     """The smoothing that stands for one more row, with no information."""
-    return 1 / (samples.total + 1)
-
-
-def smoothing_counts_weights(samples: Samples) -> jax.Array:
-    """Whether `uniform_share` would be another if fractional weights were sampling weights."""
-    change = uniform_share(samples) - 1 / (samples.effective_size + 1)
-    is_far = jnp.abs(jnp.log(samples.total / samples.effective_size)) > math.log(2)
-    return samples.has_fractional_counts & is_far & (jnp.abs(change) > _MATERIAL_SMOOTHING)
+    return 1 / (rows + 1)
 
 
 def read(entry: Entry) -> tuple[float, float]:

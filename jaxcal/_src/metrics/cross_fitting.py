@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.status import Caution, Status, warn_of, warn_of_floor
-from jaxcal._src.calibrators.base import Calibrator, calibrated
+from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.samples import Samples
@@ -17,6 +17,7 @@ from jaxcal._src.metrics.decomposition import Decomposition, split_loss
 from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, log_loss
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
+from jaxcal._src.protocol.calibrator import Calibrator, calibrated
 from jaxcal._src.resampling.cross_fitting import cross_fit
 from jaxcal._src.resampling.folds import Folds, dealt, read_folds
 
@@ -135,8 +136,8 @@ def _decompose(
     if folds is None:
         refinement, report, floored, calibrator = fit_and_score(weights, weights)
         parts = split_loss(total, refinement, report[0])
-        if isinstance(calibrator, Calibrator):  # A fit may return any function.
-            parts |= calibrator._decomposition_keys()
+        if isinstance(calibrator, Temperature):
+            parts["optimal_temperature"] = jnp.asarray(calibrator.temperature)
     else:
         folds = dealt(folds, samples, key, stratify=True)
         shares, reports, floored = cross_fit(one_fold, weights, folds)

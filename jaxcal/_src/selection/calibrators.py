@@ -13,8 +13,6 @@ from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Caution, Status, warn, warn_of
-from jaxcal._src.calibrators.base import Calibrator, as_logits, calibrated, remember
-from jaxcal._src.calibrators.entries import Entry
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
 from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
@@ -26,6 +24,8 @@ from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, is_mean_of_rows, log_lo
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.passes.faults import prepare
+from jaxcal._src.protocol.calibrator import Calibrator, as_logits, calibrated, with_layout
+from jaxcal._src.protocol.entries import Entry
 from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
 from jaxcal._src.resampling.draws import check_draws
 from jaxcal._src.resampling.folds import Division, Folds, divide, read_folds
@@ -47,11 +47,6 @@ class Chosen(Calibrator):
 
     def to_entry(self) -> Entry:
         return self.calibrators[int(self.index)].to_entry()
-
-    def _read(self, y_pred: Scores, logits: Scores) -> Predictions:
-        for calibrator in self.calibrators:
-            calibrator._read(y_pred, logits)
-        return super()._read(y_pred, logits)
 
     def _calibrate(self, predictions: Predictions) -> Predictions:
         maps = [lambda c=c: calibrated(c, predictions).logits() for c in self.calibrators]
@@ -92,7 +87,8 @@ class CalibratorSelection(Record):
     def calibrator(self) -> Calibrator:
         """The one chosen, fitted on all rows. Under `jit`, a stand-in that switches to it."""
         if is_traced(self.best) or np.ndim(self.best):
-            return Chosen(self.best, self.calibrators, self.status)
+            columns = self.calibrators[0].fitted_columns
+            return Chosen(self.best, self.calibrators, self.status, fitted_columns=columns)
         return self.calibrators[int(self.best)]
 
 
@@ -187,7 +183,7 @@ def select_calibrator(
     fields = compiled(_choose, key, *results, ranks, division, confidence, draws=draws)
     selection = CalibratorSelection(
         names=tuple(entrant.name for entrant in entrants),
-        calibrators=tuple(remember(each, inputs.predictions) for each in fitted),
+        calibrators=tuple(with_layout(each, inputs.predictions.columns) for each in fitted),
         **fields,
     )
     _announce(selection, flags)

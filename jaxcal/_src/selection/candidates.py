@@ -6,11 +6,11 @@ from typing import Any, NamedTuple, TypeAlias
 import jax.numpy as jnp
 
 from jaxcal._src.base.status import Status
-from jaxcal._src.calibrators.base import Calibrator
-from jaxcal._src.calibrators.methods import Method
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
 from jaxcal._src.metrics.cross_fitting import Fit
+from jaxcal._src.protocol.calibrator import Calibrator
+from jaxcal._src.protocol.registry import Method
 
 Candidate: TypeAlias = str | Method | type[Calibrator] | Fit
 """A method or its name, "none", a calibrator's class, or a fit."""

@@ -13,17 +13,16 @@ from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Status, warn, warn_of
 from jaxcal._src.calibrators.affine import Affine, with_intercept
-from jaxcal._src.calibrators.base import remember
-from jaxcal._src.calibrators.layouts import columns_of
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.predictions import EPS, Predictions
+from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.decomposition import Decomposition, flag_optimum
 from jaxcal._src.passes import calls, softmax
 from jaxcal._src.passes.summary import plain_margins
+from jaxcal._src.protocol.calibrator import with_layout
 from jaxcal._src.resampling.cross_fitting import cross_fit, fold_means
 from jaxcal._src.resampling.draws import check_draws
 from jaxcal._src.resampling.folds import Division, Folds, divide, read_folds
@@ -63,11 +62,11 @@ class CheckpointScore(Record):
         """The temperature fitted on all rows, with its intercept if it has one."""
         temperature = self.decomposition["optimal_temperature"]
         if (shift := self.decomposition.get("optimal_bias")) is not None:
-            return _fitted_on(
+            return with_layout(
                 with_intercept(temperature, shift, self.status, self.eps), self.columns
             )
         plain = Temperature(temperature, jnp.zeros_like(temperature), self.status, self.eps)
-        return _fitted_on(plain, self.columns)
+        return with_layout(plain, self.columns)
 
 
 class CheckpointSelection(NamedTuple):
@@ -226,9 +225,7 @@ def score_samples(samples: Samples, division: Division, intercept: bool) -> call
     usable = samples.valid & division.is_sound
     status = jnp.where(usable, jnp.max(fits.status[:-1]), Status.INVALID_INPUT).astype(jnp.int32)
     losses = calls.void_unless(usable, losses)
-    score = CheckpointScore(
-        parts, losses, status, division, samples.raw.eps, columns_of(samples.raw)
-    )
+    score = CheckpointScore(parts, losses, status, division, samples.raw.eps, samples.raw.columns)
     return calls.Flagged(score, cautions)
 
 
@@ -276,19 +273,12 @@ def announce_choice(
     check_groups(division.groups, division.weights)
     subject = f"The corrected loss of checkpoint {calls.fetch(selection.best)} is unreliable. "
     warn_of(calls.fetch(selection.status), f"{subject}A fit ended as ")
-    return selection._replace(calibrator=_fitted_on(selection.calibrator, columns))
+    return selection._replace(calibrator=with_layout(selection.calibrator, columns))
 
 
 def named(which: np.ndarray) -> str:
     """The start of a message about the checkpoints in a mask."""
     return f"Checkpoints {np.array2string(np.flatnonzero(which), separator=', ', threshold=10)}: "
-
-
-def _fitted_on(calibrator: Any, columns: int | None) -> Temperature | Affine:
-    if columns is None:
-        return calibrator
-    no_rows: Any = np.empty((0, columns))
-    return remember(calibrator, Predictions(no_rows, None, True, columns == 1, calibrator.eps))
 
 
 def _score(samples: Samples, key: jax.Array, folds: Folds, *, intercept: bool) -> calls.Flagged:

@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Status, warn, warn_of
-from jaxcal._src.calibrators.layouts import columns_of
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS, Predictions
@@ -143,7 +142,7 @@ def select_checkpoint(
     _announce(reports, stack, only=(Status.INVALID_INPUT,))
     if status == Status.INVALID_INPUT:
         raise split.error()
-    return announce_choice(selection, division, columns_of(stack.predictions))
+    return announce_choice(selection, division, stack.predictions.columns)
 
 
 def _batch_size(batch_size: int | None, stack: Inputs) -> int:

@@ -1,5 +1,7 @@
 """Reading and writing the "calibration" key of a model's config.json."""
 
+import dataclasses
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,9 +11,10 @@ import numpy as np
 
 from jaxcal._files import Location, replacing
 from jaxcal._src.base.status import Status, warn_of
-from jaxcal._src.calibrators.base import Calibrator
-from jaxcal._src.calibrators.entries import Entry, damaged, read_count
 from jaxcal._src.inputs import arguments
+from jaxcal._src.protocol import registry
+from jaxcal._src.protocol.calibrator import Calibrator
+from jaxcal._src.protocol.entries import Entry, damaged, read_count
 from jaxcal._src.storage import json_text
 
 
@@ -105,11 +108,12 @@ def _to_entry(calibrator: Calibrator, metadata: Mapping[str, Any] | None) -> Ent
     loaded = _from_entry(entry)
     # By name, since running a notebook's cell again makes a new class.
     given, found = type(calibrator).__name__, type(loaded).__name__
-    if "_method_names" in vars(type(calibrator)) and given != found:
+    is_users = type(calibrator).__module__ != "jaxcal"
+    if is_users and registry.names_of(type(calibrator)) and given != found:
         raise damaged(f"this {given} would be loaded as a {found}; give it its own entry")
     if loaded.status != Status.OK:
         raise damaged("the curve does not rise, so it would change the ranking")
-    columns = calibrator._fitted_columns
+    columns = calibrator.fitted_columns
     if columns and (columns == 2 or loaded.fitted_classes is None):  # Else the entry shows it.
         entry = entry | {"fitted_columns": columns}
     metadata = calibrator.head_metadata if metadata is None else metadata
@@ -124,13 +128,14 @@ def _from_entry(entry: Any) -> Calibrator:
     methods = Calibrator.methods()
     name = arguments.choice(entry.get("method", "platt"), '"method"', list(methods))
     calibrator = methods[name].calibrator.from_entry(entry)
+    fields: dict[str, Any] = {}
     if isinstance(calibrator.status, np.integer):  # Orbax takes arrays, but no such scalar.
-        vars(calibrator)["status"] = np.asarray(calibrator.status)
+        fields["status"] = np.asarray(calibrator.status)
     if "fitted_columns" in entry:
-        vars(calibrator)["_fitted_columns"] = read_count(entry, "fitted_columns", least=1)
+        fields["fitted_columns"] = read_count(entry, "fitted_columns", least=1)
     if isinstance(entry.get("metadata"), dict):
-        vars(calibrator)["head_metadata"] = entry["metadata"]
-    return calibrator
+        fields["notes"] = json.dumps(entry["metadata"])
+    return dataclasses.replace(calibrator, **fields)
 
 
 def _with_heads(path: Location, content: bytes, heads: Mapping[str, str]) -> bytes:

@@ -15,7 +15,6 @@ from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import Record
 from jaxcal._src.base.status import Status, warn
 from jaxcal._src.calibrators.affine import Affine, with_intercept
-from jaxcal._src.calibrators.base import remember
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
@@ -162,9 +161,7 @@ class EarlyStopping(Generic[Params], Record):
         inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=not intercept)
         parts, report = calls.execute(decompose_samples, inputs, intercept=intercept)
         calls.announce(report, inputs, uses_eps=True, forgive_predictions=True)
-        state = self._judge(params, parts)
-        remember(state.calibrator, inputs.predictions)
-        return state
+        return self._judge(params, parts)
 
     def _judge(self, params: Params, parts: Mapping[str, Any]) -> "EarlyStopping[Params]":
         if _constants(params) != _constants(self.best_params):

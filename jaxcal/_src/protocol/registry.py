@@ -3,12 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
 from jaxcal._src.inputs import arguments
-
-if TYPE_CHECKING:
-    from jaxcal._src.calibrators.base import Calibrator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,8 +29,8 @@ class Method:
     """
 
     name: str
-    fit: Callable[..., "Calibrator"]
-    calibrator: type["Calibrator"]
+    fit: Callable[..., Any]
+    calibrator: type[Any]
     aliases: tuple[str, ...]
     complexity: float
     most_classes: float = math.inf
@@ -73,6 +70,16 @@ def named(name: str) -> Method:
     """The method with this name or alias."""
     methods = _by_any_name()
     return methods[arguments.choice(name, "method", list(methods))]
+
+
+def names_of(cls: type) -> list[str]:
+    """The methods of a class. It is found by name, as a cell that is run again makes a new one."""
+    wanted = cls.__module__, cls.__qualname__
+    return [
+        name
+        for name, method in _METHODS.items()
+        if (method.calibrator.__module__, method.calibrator.__qualname__) == wanted
+    ]
 
 
 def _by_any_name() -> dict[str, Method]:

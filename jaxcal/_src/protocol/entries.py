@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.inputs.predictions import EPS, check_eps
+from jaxcal._src.base.record import Log
+from jaxcal._src.inputs.predictions import EPS
+from jaxcal._src.protocol import floors
 
 Entry = dict[str, Any]
 """A JSON object."""
 
 _LARGEST = float(np.finfo(np.float32).max)
+_KEPT_APART = ("status", "fitted_columns", "notes")
 _KINDS = ("a finite number", "a list of finite numbers", "a matrix of finite numbers")
 
 
@@ -48,16 +51,17 @@ def read_count(entry: Entry, key: str, least: int = 0) -> int:
 
 def read_eps(entry: Entry, default: float = EPS) -> float:
     """The floor under probabilities."""
-    return check_eps(float(read(entry, "eps", default=default)))
+    return floors.check(float(read(entry, "eps", default=default)))
 
 
 def write_fields(calibrator: Any) -> Entry:
-    """Every field of a dataclass but `status`, under its own name."""
+    """Every field of a dataclass but the status, layout and notes, under its own name."""
     entry = {}
     for field in _stored_fields(calibrator):
         value = getattr(calibrator, field.name)
         try:
-            value = value if field.metadata.get("static") else _to_lists(value)
+            is_static = field.metadata.get("static") and not isinstance(value, Log)
+            value = value if is_static else _to_lists(value)
             entry[field.name] = json.loads(json.dumps(value))
         except (TypeError, ValueError):
             raise damaged(
@@ -80,9 +84,9 @@ def read_fields(cls: Any, entry: Entry) -> dict[str, Any]:
 
 
 def _stored_fields(calibrator: Any) -> list[dataclasses.Field[Any]]:
-    fields = [field for field in dataclasses.fields(calibrator) if field.name != "status"]
+    fields = [field for field in dataclasses.fields(calibrator) if field.name not in _KEPT_APART]
     for field in fields:
-        if field.name in ("method", "metadata", "fitted_columns"):
+        if field.name in ("method", "metadata"):
             raise damaged(f"the format keeps the key {field.name!r}; rename that field")
     return fields
 
