@@ -9,17 +9,18 @@ import jaxcal
 from tests import oracles
 
 Y, Z = oracles.multiclass()
+EXACT = functools.partial(jaxcal.fit_temperature, guard=False)
 
 
 def test_in_sample_temperature_is_the_loss_decomposition():
-    found = jaxcal.decompose_with(jaxcal.fit_temperature, Y, logits=Z)
+    found = jaxcal.decompose_with(EXACT, Y, logits=Z)
     for key, value in jaxcal.loss_decomposition(Y, logits=Z).items():
         assert found[key] == pytest.approx(float(value), abs=1e-6)
 
 
 def test_cross_fitted_temperature():
     fold, w = np.arange(400) % 3, np.arange(400.0) % 4
-    found = jaxcal.decompose_with(jaxcal.fit_temperature, Y, logits=Z, sample_weight=w, folds=fold)
+    found = jaxcal.decompose_with(EXACT, Y, logits=Z, sample_weight=w, folds=fold)
     expected = sum(
         oracles.log_loss(Y, Z, oracles.temperature(Y, Z, w * ~held), w * held) * (w @ held)
         for held in (fold == np.arange(3)[:, None])
@@ -27,9 +28,7 @@ def test_cross_fitted_temperature():
     assert found["refinement_loss"] == pytest.approx(expected / w.sum(), abs=1e-5)
     assert "optimal_temperature" not in found
     with pytest.raises(ValueError, match="no row of positive weight"):
-        jaxcal.decompose_with(
-            jaxcal.fit_temperature, Y, logits=Z, sample_weight=w * (fold > 0), folds=fold
-        )
+        jaxcal.decompose_with(EXACT, Y, logits=Z, sample_weight=w * (fold > 0), folds=fold)
 
 
 def base_rate(y_true, y_pred, sample_weight):
@@ -51,10 +50,19 @@ def test_any_calibrator_with_stratified_folds_that_ignore_padding():
     assert refinement(y, np.where(mask, p, np.nan), mask) == pytest.approx(0.25 * 0.75, abs=1e-6)
 
 
-def test_a_held_out_label_of_probability_zero_is_warned_of():
-    y, p = [0, 0, 1, 1, 0, 1, 1, 0, 1, 1], np.linspace(0.05, 0.95, 10)
-    with pytest.warns(jaxcal.CalibrationWarning, match="depends on eps"):
-        jaxcal.decompose_with(jaxcal.fit_isotonic, y, p, folds=np.arange(10) % 2)
+def test_a_flexible_fit_finds_nothing_to_remove_from_a_calibrated_model(mode):
+    y, s = oracles.binary(n=200, slope=1)
+    default = mode(functools.partial(jaxcal.decompose_with, jaxcal.fit_isotonic))(y, logits=s)
+    assert -0.06 < default["calibration_loss"] < 0.005
+
+
+def test_the_status_is_read_from_the_result_under_an_inner_jit():
+    fit = jax.jit(EXACT)
+    with pytest.warns(jaxcal.CalibrationWarning, match="SEPARABLE"):
+        parts = jaxcal.decompose_with(lambda *a, **k: fit(*a, **k), Z.argmax(-1), logits=Z)
+    assert parts["status"] == jaxcal.Status.SEPARABLE
+    with pytest.raises(jaxcal.InputError, match="fit refused"):
+        jaxcal.decompose_with(lambda *_, **__: jaxcal.Temperature(np.nan), Y, logits=Z)
 
 
 @pytest.mark.slow
@@ -71,8 +79,8 @@ def test_groups_keep_copies_of_a_row_out_of_its_fit():
 
     assert refinement(8, True) == pytest.approx(refinement(1, True), abs=1e-6)
     assert refinement(8, False) < refinement(8, True) - 0.01
-    with pytest.raises(jaxcal.InputError, match="pass folds too"):
-        jaxcal.decompose_with(jaxcal.fit_isotonic, y, logits=s, groups=names)
+    with pytest.raises(jaxcal.InputError, match="folds=None"):
+        jaxcal.decompose_with(jaxcal.fit_isotonic, y, logits=s, groups=names, folds=None)
 
 
 def test_a_users_fit_sees_no_padding():
@@ -83,12 +91,3 @@ def test_a_users_fit_sees_no_padding():
 
     parts = jaxcal.decompose_with(unweighted, y, p, loss=jaxcal.brier_score)
     assert parts["refinement_loss"] == pytest.approx(0.25 * 0.75, abs=1e-6)
-
-
-def test_fractional_counts_are_warned_of_where_their_sum_matters():
-    w = np.full(400, 1 / 400)
-    smoothed = functools.partial(jaxcal.fit_temperature, smoothing=True)
-    with pytest.warns(jaxcal.CalibrationWarning, match="WEIGHTS_AS_COUNTS"):
-        jaxcal.decompose_with(smoothed, Y, logits=Z, sample_weight=w)
-    parts = jaxcal.decompose_with(jaxcal.fit_temperature, Y, logits=Z, sample_weight=w)
-    assert parts["refinement_loss"] == pytest.approx(oracles.decomposition(Y, Z)[1], abs=1e-5)

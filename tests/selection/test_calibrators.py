@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import jaxcal
-from jaxcal import Caution, Fault, Status
+from jaxcal import Fault, Status
 from tests import oracles
 
 KEY = jax.random.key(0)
@@ -114,12 +114,24 @@ def test_a_choice_read_under_jit_can_be_stored(tmp_path):
     assert (loaded.a, loaded.b) == (found.calibrator.a, found.calibrator.b)
 
 
-def test_a_model_without_mistakes_is_left_alone():
-    found = select(S > 0)
-    assert found.cv_losses[1] < found.cv_losses[0]
-    assert (found.name, found.statuses[1]) == ("none", Status.SEPARABLE)
-    with pytest.warns(jaxcal.CalibrationWarning, match="temperature: SEPARABLE"):
-        select(S > 0, candidates=["temperature"])
+@pytest.mark.slow
+def test_rows_that_separate_rightly_are_shifted(mode):
+    y = np.arange(5200) % 50 == 0
+    s = np.float32(np.random.default_rng(0).normal(1 + 8 * y))
+    found = mode(jaxcal.select_calibrator)(KEY, y[:200], logits=s[:200])
+    q = np.float64(found.calibrator(logits=s[200:]))
+    assert -np.mean(np.log(np.where(y[200:], q, 1 - q))) < 0.02
+
+
+def test_held_out_logits_have_the_cross_validated_loss():
+    found = select()
+    assert oracles.log_loss(Y, found.held_out(logits=S)) == pytest.approx(
+        float(found.cv_losses[2]), 1e-5
+    )
+    assert found.to_frame()["chosen"].tolist() == [False, False, True]
+    assert "platt" in repr(found)
+    with pytest.raises(jaxcal.InputError, match="1000 rows"):
+        found.held_out(logits=S[1:])
 
 
 def test_certainty_that_few_rows_cannot_support_is_not_chosen():
@@ -190,25 +202,22 @@ def test_copies_of_rows_in_groups_add_no_certainty():
     assert caught.value.fault == Fault.FOLDS
 
 
-@pytest.mark.slow
-def test_the_winners_clip_is_warned_of():
-    p = special.expit(np.float64(4 * S))
-    with pytest.warns(jaxcal.CalibrationWarning, match="platt: CLIP"):
-        jaxcal.select_calibrator(KEY, Y, np.clip(p, 1e-15, 1 - 1e-15), candidates=["platt"])
-
-
-def test_weights_that_sum_to_one_are_warned_of():
-    with pytest.warns(jaxcal.CalibrationWarning) as caught:
-        select(sample_weight=np.full(1000, 1e-3))
-    assert caught[0].message.cause == Caution.WEIGHTS_AS_COUNTS
+def test_the_scale_of_sampling_weights_changes_nothing():
+    found = select(sample_weight=np.full(1000, 1e-3))
+    np.testing.assert_allclose(found.cv_losses, select().cv_losses, rtol=1e-5)
 
 
 @pytest.mark.slow
-def test_the_default_candidates_suit_the_classes():
+@pytest.mark.usefixtures("own_methods")
+def test_the_default_candidates_depend_on_the_classes_alone():
+    class Mine(jaxcal.Calibrator):
+        pass
+
+    Mine.register("mine")
     y, z = oracles.multiclass(n=1000, k=3)
     found = jaxcal.select_calibrator(KEY, y, logits=z + np.float32([3, 0, 0])[None])
     assert found.names[:3] == ("none", "temperature", "temperature_intercept")
-    assert "platt" not in found.names
+    assert not {"platt", "mine"} & set(found.names)
     assert found.name == "temperature_intercept"
     assert found.calibrator.temperature == pytest.approx(2, rel=0.1)
 
@@ -216,7 +225,7 @@ def test_the_default_candidates_suit_the_classes():
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"candidates": ["plat"]}, jaxcal.InputError, "one of 'none'"),
+        ({"candidates": ["plat"]}, jaxcal.InputError, "'none' or a method"),
         ({"candidates": []}, jaxcal.InputError, "one or more"),
         ({"candidates": [functools.partial(jaxcal.fit_platt)] * 2}, jaxcal.InputError, "distinct"),
         ({"candidates": "platt"}, TypeError, "list or a dict"),

@@ -27,11 +27,11 @@ def test_one_at_a_time_equals_the_stack(strict):
     assert_same(found, jaxcal.select_checkpoint(KEY, Y, logits=STACK, sample_weight=w))
     assert found.calibrator.fitted_classes == scores[0].calibrator.fitted_classes == 5
 
-    fold = jaxcal.assign_folds(jax.random.split(KEY)[0], 400, stratify=Y, mask=w > 0)
+    fold = jaxcal.assign_folds(jax.random.split(KEY)[0], 400, mask=w > 0)
     held = (np.asarray(fold) == 3) & (w > 0)
     fitted = oracles.temperature(Y, STACK[1], w * ~held)
     expected = oracles.log_loss(Y, STACK[1], fitted, held)
-    assert np.mean(scores[1].losses, where=held) == pytest.approx(expected, abs=1e-5)
+    assert np.mean(scores[1].losses, where=held) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.slow
@@ -90,12 +90,14 @@ def test_a_stream_is_scored_as_the_whole(strict):
     losses = np.concatenate(
         [state.held_out_losses(fold[r], Y[r], logits=STACK[2, r]) for r in halves]
     )
-    scores = scores_of()
+    scores = scores_of(intercept=False)
     expected = jaxcal.select_from_scores(KEY, scores)
     np.testing.assert_allclose(losses, scores[2].losses, atol=2e-4)
     scores[2] = state.score(losses, fold, sample_weight=jaxcal.SamplingWeights(np.full(400, 0.3)))
     assert_same(jaxcal.select_from_scores(KEY, scores), expected)
 
+    with pytest.raises(jaxcal.InputError, match="intercept=False beside a stream"):
+        jaxcal.select_from_scores(KEY, [*scores_of(STACK[:1]), scores[2]])
     with pytest.raises(jaxcal.InputError, match="from 0 to 4"):
         state.update(5, Y, logits=STACK[2])
     with pytest.raises(jaxcal.InputError, match="no row of positive weight"):

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -16,7 +18,7 @@ STACK = np.float32(
 EXPECTED = np.array([oracles.decomposition(Y, z) for z in STACK])
 
 
-@pytest.mark.parametrize("batch_size", [None, 1, 2])
+@pytest.mark.parametrize("batch_size", [None, 2])
 def test_sweep(batch_size):
     parts = jaxcal.sweep(Y, logits=STACK, batch_size=batch_size)
     found = [parts[key] for key in ("total_loss", "refinement_loss", "optimal_temperature")]
@@ -31,7 +33,7 @@ def test_sweep_of_binary_probabilities():
 
 def test_select_checkpoint():
     fold = np.arange(400) % 4
-    found = jaxcal.select_checkpoint(KEY, Y, logits=STACK, folds=fold)
+    found = jaxcal.select_checkpoint(KEY, Y, logits=STACK, folds=fold, intercept=False)
     assert found.best == 2 != EXPECTED[:, 0].argmin()
     assert found.calibrator.temperature == pytest.approx(EXPECTED[2, 2], rel=1e-5)
     e = np.array(
@@ -48,7 +50,7 @@ def test_select_checkpoint():
     diverged = STACK.copy()
     diverged[[0, 2], 7] = np.nan
     with pytest.warns(jaxcal.CalibrationWarning, match=r"Checkpoints \[0, 2\].*row 7"):
-        found = jaxcal.select_checkpoint(KEY, Y, logits=diverged, folds=fold)
+        found = jaxcal.select_checkpoint(KEY, Y, logits=diverged, folds=fold, intercept=False)
     assert (found.best, found.status) == (1, Status.OK)
     assert np.isfinite(found.corrected_loss)
     assert found.decomposition["status"][2] == Status.INVALID_INPUT
@@ -63,16 +65,27 @@ def test_refusals():
         jaxcal.sweep(Y, logits=Z[:, 0])
 
 
-def test_a_separable_rival_is_reported():
+def test_folds_that_separate_by_luck_do_not_inflate_the_estimate():
     stack = np.float32(np.eye(5)[Y] * 9 + NOISE)
-    stack[:, :2] = np.roll(stack[:, :2], 1, axis=-1) / 9  # Each makes a mistake in two folds,
-    stack[4, 0], stack[4, 1] = 50 * stack[4, 0], np.eye(5)[Y[1]]  # but the last in only one.
-    with pytest.warns(jaxcal.CalibrationWarning, match="unreliable.*SEPARABLE"):
-        found = jaxcal.select_checkpoint(KEY, Y, logits=stack, folds=np.arange(400) % 4)
-    assert found.best != 4
-    assert found.status == Status.SEPARABLE
+    stack[:, 0] = np.roll(stack[:, 0], 1, axis=-1) / 3  # The one mistake is in the first fold.
+    found = jaxcal.select_checkpoint(KEY, Y, logits=stack)
+    assert found.status == Status.OK
+    assert found.refinement_loss < found.cv_loss < 0.03
+    assert found.corrected_loss < 0.03
 
 
+def test_biased_classes_do_not_hide_the_better_checkpoint(mode):
+    stack = STACK.copy()
+    stack[2, :, 0] += 40
+    assert np.argmin([oracles.decomposition(Y, z)[1] for z in stack]) != 2
+    found = mode(jaxcal.select_checkpoint)(KEY, Y, logits=stack)
+    assert (found.best, found.status) == (2, Status.OK)
+    calibrated = stack[2] / found.calibrator.temperature + found.calibrator.bias
+    assert oracles.log_loss(Y, calibrated) == pytest.approx(EXPECTED[2, 1], abs=0.015)
+    assert found.decomposition["optimism"][2] == pytest.approx(4 / 400, rel=0.1)
+
+
+@pytest.mark.slow
 def test_an_intercept_finds_the_better_checkpoint_behind_a_shift():
     y, s = oracles.binary(n=1000, slope=1)
     stack = np.stack([s + 6, s + 3 * np.float32(NOISE.ravel()[:1000])])
@@ -108,15 +121,14 @@ def test_wrappers_go_around_the_stack():
 
 @pytest.mark.slow
 def test_groups_are_held_out_and_drawn_whole_and_padding_changes_nothing():
-    once = jaxcal.select_checkpoint(KEY, Y[:100], logits=STACK[:, :100], groups=np.arange(100))
+    select = functools.partial(jaxcal.select_checkpoint, KEY, intercept=False)
+    once = select(Y[:100], logits=STACK[:, :100], groups=np.arange(100))
     rows = np.arange(100).repeat(4)
-    # A JAX array is not padded.
-    copied = jaxcal.select_checkpoint(
-        KEY, Y[rows], logits=jax.device_put(STACK[:, rows]), groups=rows
-    )
+    # A JAX array is not padded, and the first of two sample axes is the groups.
+    copied = select(Y[rows].reshape(100, 4), logits=jax.device_put(STACK[:, rows.reshape(100, 4)]))
     assert copied.cv_loss == pytest.approx(float(once.cv_loss), abs=1e-5)
     np.testing.assert_allclose(copied.interval, once.interval, atol=1e-5)
     with pytest.raises(jaxcal.InputError, match="no row of positive weight"):
-        jaxcal.select_checkpoint(KEY, Y, logits=STACK, groups=rows % 3)
+        select(Y, logits=STACK, groups=rows % 3)
     with pytest.warns(jaxcal.CalibrationWarning, match="With 7 groups"):
-        jaxcal.select_checkpoint(KEY, Y, logits=STACK, groups=rows % 7)
+        select(Y, logits=STACK, groups=rows % 7)

@@ -57,7 +57,7 @@ def test_a_mask_that_fits_only_the_tokens_and_weights_that_fit_both():
     keep = np.arange(20) % 3 > 0
     outputs = {"labels": Y.reshape(40, 10), "logits": Z.reshape(40, 10, 5), "mask": keep[:10]}
     check(StreamingDecomposition.from_model_output(**outputs).compute(), np.tile(keep[:10], 40))
-    with pytest.warns(jaxcal.CalibrationWarning, match="AMBIGUOUS_WEIGHTS"):
+    with pytest.raises(jaxcal.InputError, match="more than one axis"):
         StreamingDecomposition.from_model_output(
             labels=Y.reshape(20, 20), logits=Z.reshape(20, 20, 5), sample_weight=keep
         )

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import jaxcal
-from jaxcal import Caution, InputError, Status, StreamingCalibrationError, StreamingDecomposition
+from jaxcal import InputError, Status, StreamingCalibrationError, StreamingDecomposition
 from tests import oracles
 
 Y, Z = oracles.multiclass()
@@ -117,8 +117,6 @@ def test_a_likely_token_above_a_flat_tail(scale):
 @pytest.mark.parametrize(
     ("y", "z", "status", "loss"),
     [
-        (Y, Z * 100, Status.OUT_OF_RANGE, oracles.log_loss(Y, Z * 100, 16)),
-        (Y, Z / 100, Status.OUT_OF_RANGE, oracles.log_loss(Y, Z / 100, 1 / 16)),
         (Y, -Z, Status.NO_SIGNAL, np.log(5)),
         (Z.argmax(-1), Z, Status.SEPARABLE, 0),
     ],
@@ -129,6 +127,19 @@ def test_an_optimum_out_of_reach_has_a_status(y, z, status, loss):
     assert parts["status"] == status
     assert parts["refinement_loss"] == pytest.approx(loss, abs=1e-5)
     assert oracles.log_loss(y, z, parts["optimal_temperature"]) == pytest.approx(loss, abs=1e-5)
+
+
+@pytest.mark.parametrize("scale", [100, 0.01])
+def test_an_optimum_out_of_range_gives_no_refinement_loss(scale):
+    state = EMPTY.update(Y, logits=Z * scale)
+    with pytest.raises(InputError, match="Widen the range"):
+        state.compute()
+    with pytest.warns(jaxcal.CalibrationWarning, match="OUT_OF_RANGE"):
+        lenient = state.compute(allow_nan=True)
+    for parts in (lenient, jax.jit(StreamingDecomposition.compute)(state)):
+        assert parts.pop("status") == Status.OUT_OF_RANGE
+        assert parts.pop("total_loss") == pytest.approx(oracles.log_loss(Y, Z * scale), rel=1e-5)
+        assert np.isnan(list(parts.values())).all()
 
 
 def test_the_range_can_be_set():
@@ -188,17 +199,29 @@ def test_sampling_weights_keep_their_shares_across_batches():
         batch = {"logits": Z[part], "sample_weight": jaxcal.SamplingWeights(w[part])}
         state, errors = state.update(Y[part], **batch), errors.update(Y[part], **batch)
     check(state.compute(), oracles.decomposition(Y, Z, w))
-    with pytest.warns(jaxcal.CalibrationWarning, match=Caution.WEIGHTS_AS_COUNTS.name):
-        errors.compute("l2", debiased=True)
+
+
+@pytest.mark.parametrize("wrap", [np.float32, lambda w: jaxcal.SamplingWeights(np.float32(2 * w))])
+def test_only_masks_and_counts_are_debiased(wrap):
+    w, empty = 1 + np.arange(400) % 2 / 2, StreamingCalibrationError.empty()
+    counted = empty.update(Y, logits=Z, sample_weight=np.float32(2 * w))
+    expected = jaxcal.calibration_error(Y, logits=Z, sample_weight=2 * w, norm="l2", debiased=True)
+    assert counted.compute("l2", debiased=True) == pytest.approx(float(expected), rel=1e-5)
+
+    mixed = counted.merge(empty.update(Y, logits=Z, sample_weight=wrap(w)))
+    assert mixed.compute() == pytest.approx(float(counted.compute()), rel=1e-5)
+    assert np.isnan(jax.jit(lambda state: state.compute("l2", debiased=True))(mixed))
+    with pytest.raises(InputError, match="only masks and counts"):
+        mixed.compute("l2", debiased=True)
 
 
 @pytest.mark.slow
-def test_the_floor_is_named_only_where_it_matters():
+def test_zeros_are_masks_unless_the_label_has_one():
     p = np.tile([1 - 1e-6, 1e-6, 0, 0, 0, 0], (10, 1))
-    with pytest.warns(jaxcal.CalibrationWarning, match=r"logits=np.log\(p\)"):
-        EMPTY.update([0] * 7 + [1] * 3, p)
-    p = np.tile([0.9, 0.1, 0, 0, 0, 0], (10, 1))
-    assert EMPTY.update([0] * 7 + [1] * 3, p).compute()["status"] == Status.OK
+    parts = StreamingDecomposition.empty((10, 20)).update([0] * 7 + [1] * 3, p).compute()
+    assert parts["optimal_temperature"] == pytest.approx(np.log(1e6) / np.log(7 / 3), rel=1e-3)
+    with pytest.warns(jaxcal.CalibrationWarning, match="INFINITE_LOSS"):
+        StreamingDecomposition.empty((10, 20)).update([0] * 7 + [2] * 3, p)
 
 
 def head(rows=300, d=8, k=20):
@@ -276,7 +299,7 @@ def test_gradients_reach_the_unembedding_with_any_status():
         return stream.compute()["refinement_loss"]
 
     z = np.float64(hidden) @ unembedding
-    for scale, beta in [(1, 1 / oracles.temperature(y, z)), (100, 1 / 16), (-1, 0)]:
+    for scale, beta in [(1, 1 / oracles.temperature(y, z)), (-1, 0)]:
         residuals = special.softmax(beta * scale * z, -1) - np.eye(20)[y]
         found = refinement(scale * unembedding, y)[1]
         np.testing.assert_allclose(found, beta * hidden.T @ residuals / len(y), atol=1e-5)

@@ -35,6 +35,7 @@ class Fault(enum.StrEnum):
         MISSING_GROUP: A row has no group.
         GROUPS: There are too few groups.
         FOLDS: The folds do not divide the rows.
+        FIT: A fit that was passed in gave no usable calibrator.
         NOT_A_MEAN: A loss is not the weighted mean of a loss for each row.
         NOT_FINITE: No fit, configuration or draw gave a finite result.
         STORED: A calibrator cannot be stored, or a stored one is damaged.
@@ -64,6 +65,7 @@ class Fault(enum.StrEnum):
     MISSING_GROUP = enum.auto()
     GROUPS = enum.auto()
     FOLDS = enum.auto()
+    FIT = enum.auto()
     NOT_A_MEAN = enum.auto()
     NOT_FINITE = enum.auto()
     STORED = enum.auto()

@@ -97,8 +97,8 @@ _ADVICE: dict[Status | Caution, str] = {
     ),
     Status.MAX_ITER: "the solver ran out of iterations and gave its best iterate. Raise max_iter.",
     Status.OUT_OF_RANGE: (
-        "the best temperature is outside temperature_range, and the result is that of the "
-        "nearest end. Widen the range."
+        "the best temperature is outside temperature_range, so the refinement loss is NaN. "
+        "Widen the range."
     ),
     Status.INVALID_INPUT: "the input was invalid, and the result is NaN.",
     Caution.INFINITE_LOSS: (

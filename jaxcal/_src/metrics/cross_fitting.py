@@ -1,25 +1,26 @@
 """The decomposition for any calibrator and loss, in-sample or cross-fitted."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.status import Caution, Status, warn_of, warn_of_floor
-from jaxcal._src.calibrators.temperature import Temperature
+from jaxcal._src.base.status import Caution, Status
+from jaxcal._src.calibrators.temperature import Temperature, fit_temperature
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.handing import is_own
+from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics.decomposition import Decomposition, split_loss
-from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, log_loss
+from jaxcal._src.metrics.scores import Loss, log_loss
 from jaxcal._src.passes import calls
-from jaxcal._src.passes.faults import prepare
-from jaxcal._src.protocol.calibrator import Calibrator, calibrated
+from jaxcal._src.protocol.calibrator import calibrated
 from jaxcal._src.resampling.cross_fitting import cross_fit
-from jaxcal._src.resampling.folds import Folds, dealt, read_folds
+from jaxcal._src.resampling.folds import FOLDS, Folds, deals, dealt, read_folds
 
 Fit: TypeAlias = Callable[..., Any]
 """A pure function called as `fit_platt` is, which returns a function called as its result is."""
@@ -33,13 +34,13 @@ def decompose_with(
     logits: Scores = None,
     sample_weight: Weights = None,
     loss: Loss = log_loss,
-    folds: Data = None,
+    folds: Data | Literal["auto"] = "auto",
     groups: Data = None,
     key: jax.Array | None = None,
 ) -> Decomposition:
     """Splits a loss into what any calibrator removes and what it leaves.
 
-    A flexible calibrator flatters itself on the rows that it was fitted on. With `folds`, each
+    A flexible calibrator flatters itself on the rows that it was fitted on. So by default each
     row is scored by a fit that did not see it.
 
     Args:
@@ -50,10 +51,11 @@ def decompose_with(
         logits: Logits instead, in the same forms.
         sample_weight: Weights or a boolean mask.
         loss: `log_loss`, `brier_score`, or a weighted mean called as they are.
-        folds: None to fit and score on all rows. Otherwise a number of shuffled, stratified
-            folds, a fold number for each row, or `(folds, n)` boolean masks of the rows held out.
-        groups: An identifier for each row, such as its patient. A group stays in one fold. It
-            needs `folds`.
+        folds: A number of shuffled, stratified folds, a fold number for each row, `(folds, n)`
+            boolean masks of the rows held out, or None to fit and score on all rows. "auto" is
+            None for `fit_temperature` without `groups`, and otherwise 5.
+        groups: An identifier for each row, such as its patient; by default the index on the first
+            of several sample axes. A group stays in one fold.
         key: The PRNG key that shuffles the folds; by default `jax.random.key(0)`.
 
     Returns:
@@ -65,84 +67,66 @@ def decompose_with(
         Bröcker, "Reliability, sufficiency, and the decomposition of proper scores", 2009.
 
     Example:
-        >>> y, p = [0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9]
-        >>> parts = jaxcal.decompose_with(jaxcal.fit_isotonic, y, p, loss=jaxcal.brier_score)
-        >>> print(f"{parts['refinement_loss']:.3f} {parts['calibration_loss']:.3f}")
-        0.125 0.060
+        >>> import numpy as np
+        >>> rng = np.random.default_rng(0)
+        >>> z = rng.normal(size=1000)
+        >>> y = z + rng.logistic(size=1000) > 0
+        >>> parts = [jaxcal.decompose_with(jaxcal.fit_platt, y, logits=s) for s in (z, z + 2)]
+        >>> print([bool(each["calibration_loss"] > 0.1) for each in parts])
+        [False, True]
     """
     if not callable(fit):
         raise TypeError("The first argument is the fit, such as jaxcal.fit_isotonic.")
     if groups is not None and folds is None:
-        message = "groups keeps rows together in folds, so pass folds too, as in folds=5."
+        message = "groups keeps rows together in folds, so cannot go with folds=None."
         raise InputError(message, argument="groups", fault=Fault.OPTION)
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups)
-    split = None if folds is None else read_folds(folds, inputs.predictions.sample_shape)
-    if not _takes_padding(fit, loss):
+    is_auto = isinstance(folds, str) and folds == "auto"
+    inputs = read_inputs(
+        y_true, y_pred, logits, sample_weight, groups=groups, clustered=deals(folds)
+    )
+    rows = inputs.predictions.sample_shape
+    if is_auto:
+        is_plain = getattr(fit, "func", fit) is fit_temperature and groups is None
+        folds = None if is_plain else min(FOLDS, next((n for n in rows if n != 1), 1))
+    split = None if folds is None else read_folds(folds, rows)
+    if not (is_own(fit) and is_own(loss)):  # A user's may hold arrays of n rows, so is not padded.
         inputs = inputs._replace(predictions=jax.tree.map(jnp.asarray, inputs.predictions))
 
     marked = calls.PerRow(split, is_flat=True)
-    (parts, outcome), report = calls.execute(_decompose, inputs, marked, key, fit=fit, loss=loss)
-    calls.announce(report, inputs, uses_eps=False)
-    if (status := calls.fetch(parts["status"])) is None:
-        return parts
-    sound, floored, bits = calls.fetch(outcome).tolist()
-    if split is not None and not sound:
-        raise split.error()
-    if status == Status.INVALID_INPUT:
-        message = "The fit refused its input, or gave predictions that the loss cannot score."
-        raise InputError(message, argument="fit", fault=Fault.NOT_FINITE)
-    if floored := floored and loss is log_loss:
-        warn_of_floor(inputs.predictions.eps, "Before or after calibration: ")
-    for caution, holds in calls.flags_in(bits).items():
-        if holds and isinstance(caution, Caution) and not (floored and caution == Caution.FLOOR):
-            warn_of(caution)
-    warn_of(status)
-    return parts
+    return calls.run(_decompose, inputs, marked, key, fit=fit, loss=loss)
 
 
-def fit_on(fit: Fit, samples: Samples, weights: jax.Array) -> tuple[Any, jax.Array]:
-    """Calls a fit on checked data under other weights. Returns its result and its report."""
+def fit_on(fit: Fit, samples: Samples, weights: jax.Array) -> Any:
+    """Calls a fit on checked data under other weights."""
     options: Any = {"sample_weight": weights, "weight_kind": samples.weight_kind}
-    found, heard = calls.overhear(
-        lambda: calls.call_with(fit, samples.labels, samples.predictions, **options)
-    )
-    return found, heard.at[0].set(calls.status_of(found))
-
-
-def _takes_padding(fit: Fit, loss: Loss) -> bool:
-    """Whether both are known to skip rows of weight zero. A user's may hold arrays of n rows."""
-    known = [method.fit for method in Calibrator.methods().values()]
-    return getattr(fit, "func", fit) in known and loss in ROW_LOSSES
+    return calls.call_with(fit, samples.labels, samples.predictions, **options)
 
 
 def _decompose(
     samples: Samples, folds: Folds | None, key: Any, *, fit: Fit, loss: Loss
-) -> tuple[Decomposition, jax.Array]:
-    """The decomposition; then whether the folds are sound, a label was floored, the fits' flags."""
+) -> calls.Flagged:
     labels, predictions, weights = samples.labels, samples.predictions, samples.weights
 
-    def fit_and_score(fitting: jax.Array, scoring: jax.Array) -> tuple[Any, ...]:
-        calibrator, report = fit_on(fit, samples, fitting)
-        after = calibrated(calibrator, predictions)
-        floored = prepare(Inputs(labels, after, scoring)).floored
-        value = calls.call_with(loss, labels, after, sample_weight=scoring)
-        return value, report, floored, calibrator
+    def score(predictions: Predictions, weights: jax.Array) -> jax.Array:
+        return calls.call_with(loss, labels, predictions, sample_weight=weights)
 
-    def one_fold(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, ...]:
-        value, report, floored, _ = fit_and_score(fitting, scoring)
-        return value * samples.mean(scoring > 0), report, floored
+    def one_fold(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, jax.Array]:
+        calibrator = fit_on(fit, samples, fitting)
+        value = score(calibrated(calibrator, predictions), scoring)
+        return value * samples.mean(scoring > 0), calls.status_of(calibrator)
 
-    total, sound = calls.call_with(loss, labels, predictions, sample_weight=weights), samples.valid
+    total, flags = score(predictions, weights), {}
     if folds is None:
-        refinement, report, floored, calibrator = fit_and_score(weights, weights)
-        parts = split_loss(total, refinement, report[0])
+        calibrator = fit_on(fit, samples, weights)
+        refinement = score(calibrated(calibrator, predictions), weights)
+        parts = split_loss(total, refinement, calls.status_of(calibrator))
         if isinstance(calibrator, Temperature):
             parts["optimal_temperature"] = jnp.asarray(calibrator.temperature)
     else:
         folds = dealt(folds, samples, key, stratify=True)
-        shares, reports, floored = cross_fit(one_fold, weights, folds)
-        report, sound = calls.merge(reports), folds.are_sound(samples.live, samples.groups)
-        parts = split_loss(total, jnp.sum(shares), report[0])
-    usable = (parts["status"] != Status.INVALID_INPUT) & ~jnp.isnan(parts["refinement_loss"])
-    outcome = jnp.array([sound, jnp.any(floored) | samples.floored, report[1]], jnp.int32)
-    return calls.void_unless(sound & usable, parts), outcome
+        terms, statuses = cross_fit(one_fold, weights, folds, in_turn=True)
+        parts = split_loss(total, jnp.sum(terms), jnp.max(statuses))
+        flags[Fault.FOLDS] = ~folds.are_sound(samples.live, samples.groups)
+    failed = (parts["status"] == Status.INVALID_INPUT) | jnp.isnan(parts["refinement_loss"])
+    cautions = {Caution.INFINITE_LOSS: samples.floored & (loss is log_loss)}
+    return calls.Flagged(parts, flags | {Fault.FIT: failed} | cautions)

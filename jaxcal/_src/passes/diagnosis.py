@@ -66,6 +66,13 @@ REFUSALS = {
     Fault.NO_WEIGHT: ("y_true", "must have two rows or more that count."),
     Fault.OPTION: ("confidence", "must be between 0 and 1."),
     Fault.NOT_FINITE: ("metric", "has no finite result on these rows. Call it alone to see why."),
+    Fault.FOLDS: (
+        "folds",
+        "has a fold with no row of positive weight, or splits a group. Use no more folds than "
+        "there are rows or groups, and keep each group whole. With several sample axes, each "
+        "index of the first is a group unless you pass groups.",
+    ),
+    Fault.FIT: ("fit", "refused its input, or gave predictions that the loss cannot score."),
     Fault.NOT_A_MEAN: (
         "loss",
         "must be the weighted mean of a loss for each row, as brier_score is.",

@@ -19,8 +19,9 @@ def cross_fit(
     folds: Folds,
     *,
     and_all_rows: bool = False,
+    in_turn: bool = False,
 ) -> T:
-    """Stacks `fit(fitting, scoring)` over the folds, all at once.
+    """Stacks `fit(fitting, scoring)` over the folds.
 
     Args:
         fit: Takes the weights without a fold, and the weights of that fold alone.
@@ -28,11 +29,16 @@ def cross_fit(
         folds: Dealt, in the shape of `weights`.
         and_all_rows: Add a last member that holds nothing out. It shares the folds' code, so the
             final fit costs no compilation of its own.
+        in_turn: Fit one fold after another, and not all at once. That takes one fit's memory, and
+            skips the branches that a fit does not need.
     """
-    masks = Folds(folds.numbers, folds.count + and_all_rows).held_out()
-    return jax.vmap(lambda held: fit(jnp.where(held, 0, weights), jnp.where(held, weights, 0)))(
-        masks
-    )
+
+    def without(number: jax.Array) -> T:
+        held = folds.numbers == number
+        return fit(jnp.where(held, 0, weights), jnp.where(held, weights, 0))
+
+    numbers = jnp.arange(folds.count + and_all_rows)
+    return lax.map(without, numbers) if in_turn else jax.vmap(without)(numbers)
 
 
 def out_of_fold(stacked: T, folds: Folds) -> T:

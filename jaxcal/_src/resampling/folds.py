@@ -15,7 +15,9 @@ from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.reading import read_groups
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.diagnosis import refusal
 
+FOLDS = 5
 _THREEFRY = "threefry2x32"
 
 
@@ -42,14 +44,6 @@ class Folds(Record):
             last = jnp.full(groups.size, -1).at[groups].max(jnp.where(live, self.numbers, -1))
             placed &= self.numbers == last[groups]
         return jnp.all(jnp.any(masks, axis=1)) & jnp.all(placed | ~live)
-
-    def error(self) -> InputError:
-        """The error for folds that are not sound."""
-        return _bad_folds(
-            f"Some of the {self.count} folds have no row of positive weight, or a group is in two "
-            "of them. Use no more folds than there are rows or groups, and keep each group whole. "
-            "With several sample axes, each index of the first is a group unless you pass groups."
-        )
 
 
 class Division(Record):
@@ -123,7 +117,7 @@ def assign_folds(
     strata, codes = read_groups(stratify, (n,), "stratify"), read_group_codes(groups, n, live)
     assigned, sound = compiled(_assign, key, live, strata, codes, count=folds)
     if (fetched := calls.fetch(sound)) is not None and not fetched:
-        raise assigned.error()
+        raise refusal(Fault.FOLDS)
     return assigned.numbers
 
 
@@ -137,6 +131,11 @@ def read_group_codes(groups: Data, n: int, weights: Any) -> Any:
             message = f"groups has missing values, first in row {row}. Give every row a group."
             raise InputError(message, argument="groups", fault=Fault.MISSING_GROUP, row=row)
     return codes
+
+
+def deals(folds: Any) -> bool:
+    """Whether `folds` leaves it to jaxcal to divide the rows."""
+    return folds is not None and np.ndim(folds) == 0
 
 
 def read_folds(folds: Data, rows: tuple[int, ...]) -> Folds:

@@ -1,5 +1,6 @@
 """Choosing a calibrator by cross-validation."""
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,33 +10,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcal._src.base import table
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
-from jaxcal._src.base.status import Caution, Status, warn, warn_of
+from jaxcal._src.base.status import Caution, Status, warn_of
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
 from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
-from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.inputs.scores import read_predictions
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.cross_fitting import Fit, fit_on
 from jaxcal._src.metrics.scores import ROW_LOSSES, Loss, is_mean_of_rows, log_loss, row_losses_of
 from jaxcal._src.passes import calls
-from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.passes.faults import prepare
-from jaxcal._src.protocol.calibrator import Calibrator, as_logits, calibrated, with_layout
+from jaxcal._src.protocol.calibrator import Calibrator, as_logits, calibrated
 from jaxcal._src.protocol.entries import Entry
-from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
 from jaxcal._src.resampling.draws import check_draws
-from jaxcal._src.resampling.folds import Division, Folds, divide, read_folds
+from jaxcal._src.resampling.folds import FOLDS, Division, Folds, divide, read_folds
 from jaxcal._src.selection import bias
-from jaxcal._src.selection.candidates import Candidate, read_candidates
+from jaxcal._src.selection.candidates import Candidate, Family, read_candidates
 from jaxcal._src.selection.independence import check_groups
 
 _TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
 _ROUNDING = 1e-5  # Or within this share of the loss.
 _RANDOM_ROWS = 4  # As many as Agresti and Coull add to estimate a proportion.
+_MOST_PADDED = 2**22  # Scores. Beyond them, padding would add to the memory of every fit.
 
 
 class Chosen(Calibrator):
@@ -66,6 +66,8 @@ class CalibratorSelection(Record):
         corrected_loss: The estimate of its loss on new data, corrected for the fit and the choice.
         interval: The bootstrap's interval for that loss.
         status: That of the chosen fit; or `INVALID_INPUT`, with NaN for the numbers.
+        folds: Each row's fold number, as a vector.
+        fold_calibrators: Each one's fits without a fold, stacked.
     """
 
     names: tuple[str, ...] = static()
@@ -77,6 +79,40 @@ class CalibratorSelection(Record):
     corrected_loss: jax.Array
     interval: jax.Array
     status: jax.Array
+    folds: Any = None
+    fold_calibrators: Any = None
+
+    def __repr__(self) -> str:
+        return table.as_text(self._columns(), self.names)
+
+    def to_frame(self) -> Any:
+        """A `pandas.DataFrame` with a row for each candidate."""
+        return table.as_frame(self._columns(), self.names)
+
+    def _columns(self) -> dict[str, Any]:
+        losses = {"cv_loss": self.cv_losses, "standard_error": self.standard_errors}
+        if is_traced(self.best) or np.shape(self.best) != ():
+            return losses
+        return losses | {"status": self.statuses, "chosen": np.array(self.names) == self.name}
+
+    def held_out(self, y_pred: Scores = None, *, logits: Scores = None) -> jax.Array:
+        """The winner's logits for each row, from the fit that did not see it. Not for `jit`.
+
+        Args:
+            y_pred: The probabilities that the choice was made on.
+            logits: The logits instead.
+
+        Returns:
+            Logits with the classes last, or log-odds for one column. Unlike those of
+            `calibrator`, they are not flattered by a measure on these rows.
+        """
+        predictions = read_predictions(y_pred, logits, EPS)
+        if predictions.is_binary and predictions.shape[1:] == (1,):
+            predictions = predictions.map_rows(lambda x: x[:, 0])
+        if math.prod(predictions.sample_shape) != len(self.folds):
+            message = f"Pass the {len(self.folds)} rows that the choice was made on."
+            raise InputError(message, argument=predictions.name, fault=Fault.SHAPE)
+        return compiled(_held_out, self.fold_calibrators[int(self.best)], predictions, self.folds)
 
     @property
     def name(self) -> str:
@@ -93,13 +129,19 @@ class CalibratorSelection(Record):
 
 
 class _Trial(NamedTuple):
-    """A candidate's fit on all rows, each row's out-of-fold loss, a `_hazard`, and a report."""
+    """A family's cross-validation. Every array has a first axis of candidates.
 
-    calibrator: Calibrator
+    Attributes:
+        fits: A calibrator for each name, with a second axis of the folds and then all rows.
+        losses: Each row's, out of fold; NaN if a fit failed.
+        hazards: The mean log loss out of fold, under random labels.
+        statuses: Those of the fits on all rows.
+    """
+
+    fits: tuple[Calibrator, ...]
     losses: jax.Array
-    hazard: jax.Array
-    status: jax.Array
-    flags: jax.Array
+    hazards: jax.Array
+    statuses: jax.Array
 
 
 def select_calibrator(
@@ -110,7 +152,7 @@ def select_calibrator(
     logits: Scores = None,
     sample_weight: Weights = None,
     candidates: Iterable[Candidate] | Mapping[str, Candidate] | None = None,
-    folds: Data = 5,
+    folds: Data = FOLDS,
     groups: Data = None,
     loss: Loss = log_loss,
     draws: int = 1000,
@@ -119,10 +161,9 @@ def select_calibrator(
     """Cross-validates calibrators, and returns the best one fitted on all rows.
 
     It chooses the simplest candidate whose loss is within half a standard error of the least.
-    Doing nothing, named "none", is the simplest. Certainty that few rows cannot support counts
-    against a candidate: log loss is compared as if four more rows had random labels, and a
-    `SEPARABLE` fit is chosen only if all are. A bootstrap of the out-of-fold losses repeats that
-    choice, to correct the winner's loss.
+    Doing nothing, named "none", is the simplest. Log loss is compared as if a few more rows had
+    random labels, which counts against certainty that few rows cannot support. A bootstrap of the
+    out-of-fold losses repeats that choice, to correct the winner's loss.
 
     Args:
         key: A PRNG key. It splits in two, for the folds and the bootstrap.
@@ -132,11 +173,12 @@ def select_calibrator(
         sample_weight: Weights or a boolean mask. A row is held out whole, whatever its weight.
         candidates: A list of methods' names, `Calibrator` subclasses or fits, or a dict of them
             by name. A fit is called as `fit_platt` is, must skip rows of weight zero, and
-            returns a `Calibrator`. By default "none" and every registered method that is
-            `tried_on` so many classes. Each compiles once, so a short list starts sooner.
+            returns a `Calibrator`. Each one compiles on its own. The defaults, which are in the
+            manual, share their programs.
         folds: A number of shuffled folds, a fold number for each row, or `(folds, n)` boolean
             masks of the rows held out. Do not stratify them: that flatters an intercept.
-        groups: An identifier for each row. A group stays in one fold, and is resampled whole.
+        groups: An identifier for each row; by default the index on the first of several sample
+            axes. A group stays in one fold, and is resampled whole.
         loss: `log_loss`, `brier_score`, or your own weighted mean of a loss for each row, called
             as they are. Any other metric, such as a calibration error, is refused.
         draws: The number of resamples.
@@ -160,37 +202,43 @@ def select_calibrator(
         >>> [jaxcal.select_calibrator(key, y, logits=s, candidates=names).name for s in (z, z + 2)]
         ['none', 'platt']
     """
-    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups)
-    classes, draws = inputs.predictions.classes, check_draws(draws, confidence)
-    entrants = read_candidates(candidates, classes)
-    split = read_folds(folds, inputs.predictions.sample_shape)
-    padded, split = padding.pad(inputs, calls.PerRow(split, is_flat=True))
-    division, usable, report = compiled(_divide, padded, split, key)
-    calls.announce(report, inputs, uses_eps=loss is log_loss)
-    if not is_traced(usable):
-        if not calls.fetch(usable):
-            raise split.error()
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, groups=groups, clustered=True)
+    rows, draws = inputs.predictions.sample_shape, check_draws(draws, confidence)
+    families = read_candidates(candidates, inputs.predictions.classes)
+    padded, split = inputs, read_folds(folds, rows)
+    if not isinstance(size := inputs.predictions.values.size, int) or size <= _MOST_PADDED:
+        padded, split = padding.pad(inputs, calls.PerRow(split, is_flat=True))
+    division, diagnostics = compiled(_divide, padded, split, key, loss=loss)
+    calls.announce(diagnostics, inputs)
+    if not is_traced(division):
         check_groups(division.groups, division.weights)
-    if loss not in ROW_LOSSES:
-        usable &= compiled(_is_mean_of_rows, padded, loss=loss)
-        if not is_traced(usable) and not calls.fetch(usable):
-            raise refusal(Fault.NOT_A_MEAN)
 
-    # A program for each candidate is quicker to compile than one for all, and serves any list.
-    trials = [compiled(_try, padded, division, usable, fit=e.fit, loss=loss) for e in entrants]
-    fitted, *results, flags = zip(*trials, strict=True)
-    ranks = np.argsort(np.argsort([e.complexity for e in entrants], kind="stable"))
-    fields = compiled(_choose, key, *results, ranks, division, confidence, draws=draws)
+    # A program for each family is quicker to compile than one for all, and serves any list.
+    trials = [compiled(_try, padded, division, diagnostics, family=f, loss=loss) for f in families]
+    complexities = [each for family in families for each in family.complexities]
+    ranks = np.argsort(np.argsort(complexities, kind="stable"))
+    results = [trial[1:] for trial in trials]
+    fields = compiled(_choose, key, results, ranks, division, confidence, draws=draws)
+    fits = [(each, index) for trial in trials for index, each in enumerate(trial.fits)]
     selection = CalibratorSelection(
-        names=tuple(entrant.name for entrant in entrants),
-        calibrators=tuple(with_layout(each, inputs.predictions.columns) for each in fitted),
+        names=tuple(name for family in families for name in family.names),
+        calibrators=tuple(_cut(each, np.s_[index, -1]) for each, index in fits),
+        folds=_cut(division.folds.numbers, np.s_[: math.prod(rows)]),
+        fold_calibrators=tuple(_cut(each, np.s_[index, :-1]) for each, index in fits),
         **fields,
     )
-    _announce(selection, flags)
+    _announce(selection)
     return selection
 
 
-def _announce(selection: CalibratorSelection, flags: tuple[jax.Array, ...]) -> None:
+def _cut(tree: Any, index: Any) -> Any:
+    """Indexes every leaf: on the host if it can, where that compiles nothing."""
+    if is_traced(tree):
+        return calls.member(tree, index)
+    return jax.device_put(calls.member(jax.tree.map(calls.fetch, tree), index))
+
+
+def _announce(selection: CalibratorSelection) -> None:
     if (status := calls.fetch(selection.status)) is None:
         return
     if status == Status.INVALID_INPUT:
@@ -198,61 +246,80 @@ def _announce(selection: CalibratorSelection, flags: tuple[jax.Array, ...]) -> N
         raise InputError(message, argument="candidates", fault=Fault.NOT_FINITE)
     if (failed := calls.fetch(selection.statuses) == Status.INVALID_INPUT).any():
         which = ", ".join(np.array(selection.names)[failed])
-        warn(f"FAILED_FITS: {which} gave no finite loss, and could not win.", Caution.FAILED_FITS)
-    subject, bits = f"The chosen calibrator, {selection.name}: ", flags[int(selection.best)]
-    for caution in (Caution.FLOOR, Caution.CLIP):
-        if calls.flags_in(calls.fetch(bits))[caution]:
-            warn_of(caution, subject)
-    warn_of(status, subject)
+        advice: Any = {Caution.FAILED_FITS: f"{which} gave no finite loss, and could not win."}
+        warn_of(Caution.FAILED_FITS, advice=advice)
+    warn_of(status, f"The chosen calibrator, {selection.name}: ")
 
 
-def _divide(inputs: Inputs, folds: Folds, key: jax.Array) -> tuple[Division, jax.Array, jax.Array]:
-    """The division of the rows, whether it and they are usable, and the report on them."""
+def _divide(
+    inputs: Inputs, folds: Folds, key: jax.Array, *, loss: Loss
+) -> tuple[Division, calls.Diagnostics]:
     samples = prepare(inputs)
     division = divide(folds, samples, jax.random.split(key)[0], stratify=False)
-    # The penalties and the smoothing of the fits take the weights' sum for the number of rows.
-    miscounted = jnp.abs(jnp.log2(samples.total / samples.effective_size)) > 1
-    cautions = {Caution.WEIGHTS_AS_COUNTS: samples.has_fractional_counts & miscounted}
-    report = calls.conclude(calls.Flagged(None, cautions), samples)[1]
-    return division, samples.valid & division.is_sound, report
+    flags = {Fault.FOLDS: ~division.is_sound}
+    if loss not in ROW_LOSSES:
+        flags[Fault.NOT_A_MEAN] = ~is_mean_of_rows(samples, loss)
+    return division, calls.conclude(calls.Flagged(None, flags), samples)[1]
 
 
-def _is_mean_of_rows(inputs: Inputs, *, loss: Loss) -> jax.Array:
-    return is_mean_of_rows(prepare(inputs), loss)
-
-
-def _try(inputs: Inputs, division: Division, usable: jax.Array, *, fit: Fit, loss: Loss) -> _Trial:
+def _try(
+    inputs: Inputs, division: Division, checks: calls.Diagnostics, *, family: Family, loss: Loss
+) -> _Trial:
     samples = prepare(inputs)
-    folds, predictions = division.folds_like(samples.weights), samples.predictions
+    folds = division.folds_like(samples.weights)
 
-    def fit_and_apply(fitting: jax.Array, _: jax.Array) -> tuple[Calibrator, Predictions, Any]:
-        found, report = fit_on(fit, samples, fitting)
-        if not isinstance(found, Calibrator):
-            raise TypeError(f"A candidate must return a jaxcal.Calibrator, got {found!r}.")
-        return found, calibrated(found, predictions), report
+    def one_fold(index: jax.Array, so_far: Any, number: jax.Array) -> Any:
+        held = folds.numbers == number
+        fits, after = family.fit(samples, jnp.where(held, 0, samples.weights), index)
+        scored = samples._replace(raw=after, summary=None)
+        hazards = _hazards(after, samples.predictions) if loss is log_loss else 0
+        new = row_losses_of(scored, loss), hazards
+        status = jnp.stack([calls.status_of(each) for each in fits])[index]
+        return jax.tree.map(lambda x, y: jnp.where(held, x, y), new, so_far), (fits, status)
 
-    fits, outputs, reports = cross_fit(fit_and_apply, samples.weights, folds, and_all_rows=True)
-    held_out = prepare(Inputs(samples.labels, out_of_fold(outputs, folds), samples.weights))
-    losses = row_losses_of(held_out, loss).ravel()
-    usable &= held_out.valid & jnp.all(jnp.isfinite(losses))
-    usable &= jnp.max(reports[:, 0]) != Status.INVALID_INPUT
-    hazard = _hazard(held_out, predictions) if loss is log_loss else jnp.zeros_like(losses[0])
-    return calls.void_unless(usable, _Trial(calls.member(fits, -1), losses, hazard, *reports[-1]))
+    def cross_validate(index: jax.Array) -> _Trial:
+        # In turn, so that one fit's memory serves all. The last number holds nothing out.
+        step, zeros = functools.partial(one_fold, index), jnp.zeros_like(samples.weights)
+        numbers = jnp.arange(folds.count + 1)
+        (losses, hazards), (fits, statuses) = lax.scan(step, (zeros, zeros), numbers)
+        usable = jnp.isfinite(losses).all() & (statuses != Status.INVALID_INPUT).all()
+        usable &= checks.status != Status.INVALID_INPUT
+        status = jnp.where(usable, statuses[-1], Status.INVALID_INPUT)
+        fits, losses = calls.void_unless(usable, (fits, losses.ravel()))
+        return _Trial(fits, losses, samples.mean(jnp.where(samples.live, hazards, 0)), status)
+
+    return lax.map(cross_validate, jnp.arange(len(family.names)))
 
 
-def _hazard(held_out: Samples, given: Predictions) -> jax.Array:
-    """The mean log loss under labels drawn at random from the classes that are not masked."""
-    z = given.class_logits()
-    possible = z - jnp.max(z, axis=-1, keepdims=True) > -MASK_DEPTH
-    losses = jnp.minimum(-jax.nn.log_softmax(held_out.predictions.class_logits()), -math.log(EPS))
-    return held_out.mean(jnp.mean(losses, axis=-1, where=possible))
+def _hazards(after: Predictions, given: Predictions) -> jax.Array:
+    """Each row's log loss under a label drawn at random from the classes that are not masked."""
+    most = -math.log(EPS)
+    if after.is_binary:
+        size = jnp.minimum(jnp.abs(after.logits()), most)
+        return size / 2 + jnp.log1p(jnp.exp(-size))
+    losses = jnp.minimum(-jax.nn.log_softmax(after.logits()), most)
+    if not given.is_logits:
+        return jnp.mean(losses, axis=-1)
+    z = given.logits()
+    return jnp.mean(losses, axis=-1, where=z - jnp.max(z, axis=-1, keepdims=True) > -MASK_DEPTH)
+
+
+def _held_out(fits: Calibrator, given: Predictions, numbers: jax.Array) -> jax.Array:
+    predictions = given.positive_class() if given.classes == 2 else given
+    numbers = numbers.reshape(given.sample_shape + (1,) * (not predictions.is_binary))
+
+    def one_fold(so_far: jax.Array, job: Any) -> tuple[jax.Array, None]:
+        number, fit = job
+        return jnp.where(numbers == number, calibrated(fit, predictions).logits(), so_far), None
+
+    jobs = jnp.arange(len(jax.tree.leaves(fits)[0])), fits
+    z = lax.scan(one_fold, jnp.zeros(predictions.shape, predictions.dtype), jobs)[0]
+    return predictions.as_given(z, jnp.zeros_like(z))
 
 
 def _choose(
     key: jax.Array,
-    each_losses: tuple[jax.Array, ...],
-    each_hazard: tuple[jax.Array, ...],
-    each_status: tuple[jax.Array, ...],
+    results: list[tuple[jax.Array, ...]],
     ranks: jax.Array,
     division: Division,
     confidence: Any,
@@ -260,8 +327,8 @@ def _choose(
     draws: int,
 ) -> dict[str, jax.Array]:
     """The numbers of a `CalibratorSelection`. The candidate of least rank is the simplest."""
-    losses, statuses = jnp.stack(each_losses, axis=1), jnp.stack(each_status)
-    weights, groups = division.weights, division.groups
+    by_candidate, hazards, statuses = (jnp.concatenate(each) for each in zip(*results, strict=True))
+    losses, weights, groups = by_candidate.T, division.weights, division.groups
     share = (weights / jnp.sum(weights))[:, None]
     means = jnp.sum(share * losses, axis=0)
     deviations = share * (losses - means[None])
@@ -271,20 +338,16 @@ def _choose(
     slack = _TOLERANCE * errors + _ROUNDING * jnp.abs(means)[:, None]
     # Certainty costs nothing until it is wrong, which n rows may not show. So the choice sees a
     # few more rows, with random labels.
-    handicap = _RANDOM_ROWS * jnp.nan_to_num(jnp.stack(each_hazard)) * jnp.sum(share**2)
+    handicap = _RANDOM_ROWS * jnp.nan_to_num(hazards) * jnp.sum(share**2)
 
     def simplest_near_least(means: jax.Array) -> jax.Array:
         means += handicap
         least = jnp.argmin(means)
         return jnp.argmin(jnp.where(means <= means[least] + slack[least], ranks, len(ranks)))
 
-    # Without a mistake to learn from, a fit is certain, and cross-validation cannot see the risk.
-    finished = statuses != Status.INVALID_INPUT
-    sober = finished & (statuses != Status.SEPARABLE)
-    eligible = jnp.where(jnp.any(sober), sober, finished)
     estimate = bias.bootstrap(
         jax.random.split(key)[1],
-        jnp.where(eligible[None], losses, jnp.inf),
+        losses,
         weights,
         groups,
         confidence,
@@ -293,7 +356,7 @@ def _choose(
     )
     return {
         "cv_losses": means,
-        "standard_errors": errors[jnp.argmin(jnp.where(finished, means, jnp.inf))],
+        "standard_errors": errors[jnp.argmin(jnp.nan_to_num(means, nan=jnp.inf))],
         "statuses": statuses,
         "best": estimate.best,
         "corrected_loss": estimate.corrected_loss,

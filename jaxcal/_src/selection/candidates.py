@@ -1,15 +1,20 @@
 """Reads the candidates of `select_calibrator`."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.errors import InputError
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
-from jaxcal._src.metrics.cross_fitting import Fit
-from jaxcal._src.protocol.calibrator import Calibrator
+from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.metrics.cross_fitting import Fit, fit_on
+from jaxcal._src.protocol.calibrator import Calibrator, calibrated, with_layout
 from jaxcal._src.protocol.registry import Method
 
 Candidate: TypeAlias = str | Method | type[Calibrator] | Fit
@@ -19,41 +24,73 @@ _NONE = "none"
 _UNKNOWN_COMPLEXITY = 10  # As `Calibrator.register` assumes.
 
 
-class Entrant(NamedTuple):
-    """A candidate's name, its fit, and its `Method.complexity`."""
+class Family(Protocol):
+    """Candidates that are fitted by one compiled program. It is static, so must be hashable."""
 
-    name: str
-    fit: Fit
-    complexity: float
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def complexities(self) -> tuple[float, ...]: ...
+
+    def fit(
+        self, samples: Samples, weights: jax.Array, index: jax.Array
+    ) -> tuple[tuple[Calibrator, ...], Predictions]:
+        """A calibrator for each name, of which only that at `index` counts; and its predictions."""
+        ...
+
+
+@dataclasses.dataclass(frozen=True)
+class _Single:
+    """A family of one. Its name and complexity are no part of its program."""
+
+    function: Fit
+    names: tuple[str, ...] = dataclasses.field(compare=False)
+    complexities: tuple[float, ...] = dataclasses.field(compare=False)
+
+    def fit(
+        self, samples: Samples, weights: jax.Array, index: jax.Array
+    ) -> tuple[tuple[Calibrator, ...], Predictions]:
+        found = fit_on(self.function, samples, weights)
+        if not isinstance(found, Calibrator):
+            raise TypeError(f"A candidate must return a jaxcal.Calibrator, got {found!r}.")
+        return (with_layout(found, samples.raw.columns),), calibrated(found, samples.predictions)
 
 
 def read_candidates(
     candidates: Iterable[Candidate] | Mapping[str, Candidate] | None, classes: int
-) -> list[Entrant]:
-    """The candidates in the order given, or those tried on so many classes, simplest first."""
+) -> list[Family]:
+    """The candidates in the order given, or the defaults for so many classes, simplest first."""
     if candidates is None:
-        suitable = (method for method in Calibrator.methods().values() if method.suits(classes))
-        candidates = [_NONE, *(m for m in suitable if m.tried_on[0] <= classes <= m.tried_on[1])]
+        curves = ["platt", "beta", "spline"]
+        scalings = [
+            "temperature_intercept",
+            "matrix_scaling" if classes <= 100 else "vector_scaling",
+        ]
+        candidates = [_NONE, "temperature", *(curves if classes == 2 else scalings)]
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         raise TypeError(f"candidates must be a list or a dict, got {candidates!r}.")
     if isinstance(candidates, Mapping):
-        entrants = [_read(each)._replace(name=str(name)) for name, each in candidates.items()]
+        read = [(str(name), *_read(each)[1:]) for name, each in candidates.items()]
     else:
-        entrants = [_read(each) for each in candidates]
-    names = [entrant.name for entrant in entrants]
+        read = [_read(each) for each in candidates]
+    names = [name for name, _, _ in read]
     if not names or len(set(names)) < len(names):
         complaint = f"must be one or more, of distinct names, got {names}. A dict names them."
         raise arguments.bad_option("candidates", complaint)
-    return entrants
+    return [_Single(fit, (name,), (complexity,)) for name, fit, complexity in read]
 
 
-def _read(candidate: Any) -> Entrant:
+def _read(candidate: Any) -> tuple[str, Fit, float]:
+    """A candidate's name, its fit, and its `Method.complexity`."""
     methods = Calibrator.methods().values()
     if isinstance(candidate, str):
-        known = {name: method for method in methods for name in (method.name, *method.aliases)}
-        if arguments.choice(candidate, "candidates", [_NONE, *known]) == _NONE:
-            return Entrant(_NONE, _leave_alone, 0)
-        candidate = known[candidate]
+        if candidate == _NONE:
+            return _NONE, _leave_alone, 0
+        try:
+            candidate = Calibrator.method_named(candidate)
+        except InputError as error:
+            raise error.within(f"A candidate is {_NONE!r} or a method: ") from None
     elif isinstance(candidate, type) and issubclass(candidate, Calibrator):
         candidate = next((m for m in methods if m.calibrator is candidate), candidate.fit)
     elif isinstance(candidate, Calibrator) or not (
@@ -64,13 +101,13 @@ def _read(candidate: Any) -> Entrant:
         )
     candidate = next((method for method in methods if method.fit == candidate), candidate)
     if isinstance(candidate, Method):
-        return Entrant(candidate.name, candidate.fit, candidate.complexity)
+        return candidate.name, candidate.fit, candidate.complexity
     function = getattr(candidate, "func", candidate)
     name = getattr(getattr(function, "__self__", function), "__name__", type(function).__name__)
     complexity = next((m.complexity for m in methods if m.fit == function), _UNKNOWN_COMPLEXITY)
-    return Entrant(name, candidate, complexity)
+    return name, candidate, complexity
 
 
-def _leave_alone(*_: Any, sample_weight: Any, **__: Any) -> Temperature:
-    one = jnp.ones((), sample_weight.dtype)
+def _leave_alone(y_true: Any, y_pred: Any = None, *, logits: Any = None, **_: Any) -> Temperature:
+    one = jnp.ones((), (logits if y_pred is None else y_pred).dtype)
     return Temperature(one, 0 * one, jnp.int32(Status.OK))

@@ -11,34 +11,33 @@ import numpy as np
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
-from jaxcal._src.base.status import Status, warn, warn_of
-from jaxcal._src.calibrators.affine import Affine, with_intercept
+from jaxcal._src.base.status import Status, warn_of
+from jaxcal._src.calibrators.affine import Affine
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.decomposition import Decomposition, flag_optimum
+from jaxcal._src.metrics.decomposition import Decomposition, Intercept
 from jaxcal._src.passes import calls, softmax
+from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.passes.summary import plain_margins
-from jaxcal._src.protocol.calibrator import with_layout
 from jaxcal._src.resampling.cross_fitting import cross_fit, fold_means
 from jaxcal._src.resampling.draws import check_draws
-from jaxcal._src.resampling.folds import Division, Folds, divide, read_folds
-from jaxcal._src.selection import bias
+from jaxcal._src.resampling.folds import FOLDS, Division, Folds, divide, read_folds
+from jaxcal._src.selection import bias, scaling
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
 from jaxcal._src.selection.independence import check_groups
-from jaxcal._src.solvers.intercept import find_optimum_with_intercept
-from jaxcal._src.solvers.temperature import find_optimum
 
 
 class CheckpointScore(Record):
     """The result of `score_checkpoint`: all that a choice needs, in a few numbers a row.
 
     Attributes:
-        decomposition: What `loss_decomposition` gives.
-        losses: Each row's log loss at a temperature fitted without its fold, as a vector.
+        decomposition: The dict of `loss_decomposition`. With `intercept="auto"` it also has the
+            `optimism` of the bias: its degrees of freedom over the number of rows.
+        losses: Each row's log loss at a scaling fitted without its fold, as a vector.
         fold_status: The most serious status of those fits.
         division: The rows' folds, weights and groups, which all checkpoints must share.
         eps: The floor of a probability before its logarithm.
@@ -60,21 +59,16 @@ class CheckpointScore(Record):
     @property
     def calibrator(self) -> Temperature | Affine:
         """The temperature fitted on all rows, with its intercept if it has one."""
-        temperature = self.decomposition["optimal_temperature"]
-        if (shift := self.decomposition.get("optimal_bias")) is not None:
-            return with_layout(
-                with_intercept(temperature, shift, self.status, self.eps), self.columns
-            )
-        plain = Temperature(temperature, jnp.zeros_like(temperature), self.status, self.eps)
-        return with_layout(plain, self.columns)
+        return scaling.calibrator_of(self.decomposition, self.eps, self.columns)
 
 
 class CheckpointSelection(NamedTuple):
     """The result of `select_checkpoint` and of `select_from_scores`.
 
     Attributes:
-        best: The index of the checkpoint with the least refinement loss.
-        calibrator: Its temperature, fitted on all rows. With an intercept it is an `Affine`.
+        best: The index of the checkpoint with the least refinement loss, plus any `optimism`.
+        calibrator: Its scaling, fitted on all rows: an `Affine`, or without an intercept a
+            `Temperature`.
         corrected_loss: The estimate of its log loss on new data, after the calibrator. This is
             the bootstrap's, corrected for the fit and for the choice.
         interval: The bootstrap's interval.
@@ -82,9 +76,8 @@ class CheckpointSelection(NamedTuple):
         cv_loss: Its cross-fitted loss, corrected for the fit alone.
         tibshirani: Tibshirani's correction of that, in full.
         bootstrap: The bootstrap's, in full.
-        decomposition: What `sweep` gives.
+        decomposition: That of each `CheckpointScore`, stacked.
         status: The most serious status of the best checkpoint's fits, on all rows or on a fold.
-            It is also `SEPARABLE` if a rival is so on a fold, which inflates `corrected_loss`.
     """
 
     best: jax.Array
@@ -106,12 +99,12 @@ def score_checkpoint(
     *,
     logits: Scores = None,
     sample_weight: Weights = None,
-    folds: Data = 5,
+    folds: Data = FOLDS,
     groups: Data = None,
-    intercept: bool = False,
+    intercept: Intercept = "auto",
     eps: float = EPS,
 ) -> CheckpointScore:
-    """Decomposes one checkpoint's log loss and cross-fits its temperature, to be compared later.
+    """Decomposes one checkpoint's log loss and cross-fits its scaling, to be compared later.
 
     Use it when checkpoints arrive one at a time, or are too large to stack. Give each the same
     key, labels, weights and options, and pass their scores to `select_from_scores`. A checkpoint
@@ -121,13 +114,15 @@ def score_checkpoint(
         key: A PRNG key, for the folds.
         y_true: Labels: class indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
-        logits: Logits instead, in the same forms; or `Projected`, if there is no intercept.
+        logits: Logits instead, in the same forms; or `Projected`.
         sample_weight: Weights or a boolean mask.
-        folds: A number of shuffled folds, stratified unless there is an intercept; a fold number
-            for each row; or `(folds, n)` boolean masks of the rows held out.
-        groups: An identifier for each row. A group stays in one fold, and is resampled whole.
-        intercept: Whether to fit an intercept for each class with the temperature.
-        eps: The floor of a probability before its logarithm.
+        folds: A number of shuffled folds, stratified if `intercept` is False; a fold number for
+            each row; or `(folds, n)` boolean masks of the rows held out.
+        groups: An identifier for each row; by default the index on the first of several sample
+            axes. A group stays in one fold, and is resampled whole.
+        intercept: "auto" adds to the temperature as much of a bias for each class as the data
+            earn, and none for `Projected`. False is a temperature alone, and True a free bias.
+        eps: The calibrator's floor under probabilities.
 
     Returns:
         A `CheckpointScore`, which holds no predictions.
@@ -143,15 +138,12 @@ def score_checkpoint(
         >>> print(score.losses.shape, score.losses.mean() > score.decomposition["refinement_loss"])
         (40,) True
     """
-    inputs = read_inputs(
-        y_true, y_pred, logits, sample_weight, eps, groups=groups, tiled=not intercept
-    )
-    split = read_folds(folds, inputs.predictions.sample_shape)
-    marked = calls.PerRow(split, is_flat=True)
-    score, report = calls.execute(_score, inputs, key, marked, intercept=bool(intercept))
-    if calls.fetch(score.fold_status) == Status.INVALID_INPUT != calls.fetch(score.status):
-        raise split.error()
-    calls.announce(report, inputs, uses_eps=True, forgive_predictions=True)
+    intercept = scaling.read_intercept(intercept)
+    options = {"groups": groups, "clustered": True, "tiled": intercept is not True}
+    inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, **options)
+    split = calls.PerRow(read_folds(folds, inputs.predictions.sample_shape), is_flat=True)
+    score, diagnostics = calls.execute(_score, inputs, key, split, intercept=intercept)
+    calls.announce(diagnostics, inputs, forgive_predictions=True)
     return score
 
 
@@ -202,31 +194,30 @@ def select_from_scores(
     if not (same := calls.fetch(alike)).all():
         raise _unlike(int(same.argmin()), "folds, weights or groups than the best")
     if status == Status.INVALID_INPUT:
-        raise division.folds.error()
+        raise refusal(Fault.FOLDS)
     if invalid.any():
-        warn(f"{named(invalid)}INVALID_INPUT: they could not win.", Status.INVALID_INPUT)
-    first = given[0] if isinstance(given, list) else given
-    return announce_choice(selection, division, first.columns)
+        warn_of(Status.INVALID_INPUT, named(invalid))
+    return announce_choice(selection, division)
 
 
-def score_samples(samples: Samples, division: Division, intercept: bool) -> calls.Flagged:
+def score_samples(samples: Samples, division: Division, intercept: Intercept) -> calls.Flagged:
     """`score_checkpoint` on checked data, as a kernel."""
-    folds = division.folds_like(samples.weights)
-    solve: Any = find_optimum_with_intercept if intercept else find_optimum
-    fits = cross_fit(
-        lambda fitting, _: solve(samples._replace(weights=fitting)),
+    samples, folds = scaling.as_calibrated(samples, intercept), division.folds_like(samples.weights)
+    is_whole = samples.raw.head is None  # Otherwise the folds share each product of `Projected`.
+    fits: Any = cross_fit(
+        lambda fitting, _: scaling.fit_scaling(samples._replace(weights=fitting), intercept),
         samples.weights,
         folds,
         and_all_rows=True,
+        in_turn=is_whole,
     )
-    shift = fits.bias[folds.numbers] if intercept else None
+    shift = fits.bias[folds.numbers] if intercept and is_whole else None
     losses = scaled_losses(samples, fits.beta[folds.numbers], shift).ravel()
-    parts, cautions = flag_optimum(samples, calls.member(fits, -1))
-    usable = samples.valid & division.is_sound
-    status = jnp.where(usable, jnp.max(fits.status[:-1]), Status.INVALID_INPUT).astype(jnp.int32)
-    losses = calls.void_unless(usable, losses)
+    parts, flags = scaling.describe(samples, calls.member(fits, -1), intercept)
+    status = jnp.max(jnp.where(fits.status == Status.SEPARABLE, Status.OK, fits.status)[:-1])
+    status = jnp.where(samples.valid & division.is_sound, status, Status.INVALID_INPUT)
     score = CheckpointScore(parts, losses, status, division, samples.raw.eps, samples.raw.columns)
-    return calls.Flagged(score, cautions)
+    return calls.Flagged(score, flags | {Fault.FOLDS: ~division.is_sound})
 
 
 def scaled_losses(samples: Samples, beta: jax.Array, shift: jax.Array | None = None) -> jax.Array:
@@ -247,8 +238,6 @@ def choose(
     bootstrap = bias.bootstrap(
         jax.random.split(key)[1], losses.T, weights, division.groups, confidence, draws=draws
     )
-    # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
-    rival = jnp.where(jnp.any(statuses == Status.SEPARABLE), Status.SEPARABLE, Status.OK)
     stacked = dataclasses.replace(scores, division=None)  # type: ignore[arg-type]
     selection = CheckpointSelection(
         best,
@@ -260,20 +249,18 @@ def choose(
         bias.tibshirani(fold_means(losses, weights, division.folds), False, best),
         bootstrap,
         {},
-        jnp.max(jnp.array([parts["status"][best], statuses[best], rival, bootstrap.status])),
+        jnp.max(jnp.array([parts["status"][best], statuses[best], bootstrap.status])),
     )
     selection = calls.void_unless(selection.status != Status.INVALID_INPUT, selection)
     return selection._replace(decomposition=parts)
 
 
-def announce_choice(
-    selection: CheckpointSelection, division: Division, columns: int | None
-) -> CheckpointSelection:
+def announce_choice(selection: CheckpointSelection, division: Division) -> CheckpointSelection:
     """Warns, outside `jit`, of what makes a valid choice unreliable."""
     check_groups(division.groups, division.weights)
     subject = f"The corrected loss of checkpoint {calls.fetch(selection.best)} is unreliable. "
     warn_of(calls.fetch(selection.status), f"{subject}A fit ended as ")
-    return selection._replace(calibrator=with_layout(selection.calibrator, columns))
+    return selection
 
 
 def named(which: np.ndarray) -> str:
@@ -281,7 +268,9 @@ def named(which: np.ndarray) -> str:
     return f"Checkpoints {np.array2string(np.flatnonzero(which), separator=', ', threshold=10)}: "
 
 
-def _score(samples: Samples, key: jax.Array, folds: Folds, *, intercept: bool) -> calls.Flagged:
+def _score(
+    samples: Samples, key: jax.Array, folds: Folds, *, intercept: Intercept
+) -> calls.Flagged:
     division = divide(folds, samples, jax.random.split(key)[0], stratify=not intercept)
     score, cautions = score_samples(samples, division, intercept)
     marked = {name: calls.PerRow(getattr(score, name), True) for name in ("losses", "division")}
@@ -289,7 +278,7 @@ def _score(samples: Samples, key: jax.Array, folds: Folds, *, intercept: bool) -
 
 
 def _best(scores: CheckpointScore) -> jax.Array:
-    return jnp.argmin(jnp.nan_to_num(scores.decomposition["refinement_loss"], nan=jnp.inf))
+    return jnp.argmin(jnp.nan_to_num(scaling.ranking_loss(scores.decomposition), nan=jnp.inf))
 
 
 def _choose_among(
@@ -326,7 +315,7 @@ def _read_scores(scores: list[CheckpointScore]) -> list[CheckpointScore]:
 def _unlike(index: int, how: str) -> InputError:
     return InputError(
         f"Checkpoint {index} was scored with other {how}. Give score_checkpoint the same key, "
-        "labels, weights and options each time.",
+        "labels, weights and options each time, and intercept=False beside a stream's score.",
         argument="scores",
         fault=Fault.FOLDS,
     )

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxcal._src.base.sharding import compiled
-from jaxcal._src.base.status import Status, warn, warn_of
+from jaxcal._src.base.status import Status
+from jaxcal._src.base.table import Table
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS, Predictions
@@ -18,11 +19,11 @@ from jaxcal._src.inputs.reading import Inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.stacks import member_of, pad_stack, read_stack
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.decomposition import Decomposition, decompose_samples
+from jaxcal._src.metrics.decomposition import Decomposition, Intercept, decompose_samples
 from jaxcal._src.passes import calls, faults
 from jaxcal._src.passes.reductions import map_in_blocks
 from jaxcal._src.resampling.draws import check_draws
-from jaxcal._src.resampling.folds import Division, Folds, divide, read_folds
+from jaxcal._src.resampling.folds import FOLDS, Division, Folds, divide, read_folds
 from jaxcal._src.selection.checkpoint_scores import (
     CheckpointSelection,
     announce_choice,
@@ -30,6 +31,7 @@ from jaxcal._src.selection.checkpoint_scores import (
     named,
     score_samples,
 )
+from jaxcal._src.selection.scaling import read_intercept
 
 # Predictions decomposed at once: a CPU wants them in cache, an accelerator wants few launches.
 _BATCH_ELEMENTS = {"cpu": 2**20, "default": 2**28}
@@ -41,7 +43,7 @@ def sweep(
     *,
     logits: Scores = None,
     sample_weight: Weights = None,
-    intercept: bool = False,
+    intercept: Intercept = False,
     batch_size: int | None = None,
     eps: float = EPS,
 ) -> Decomposition:
@@ -56,12 +58,13 @@ def sweep(
             goes around the whole stack, so its `axis` counts that first one.
         logits: Logits instead, in the same forms.
         sample_weight: Weights or a boolean mask, shared by all checkpoints.
-        intercept: Whether to fit an intercept for each class with the temperature.
+        intercept: As in `loss_decomposition`.
         batch_size: Checkpoints at once, which bounds the memory. By default it suits the device.
-        eps: The floor of a probability before its logarithm.
+        eps: As in `loss_decomposition`.
 
     Returns:
-        The dict of `loss_decomposition`, each entry with a first axis of checkpoints.
+        The dict of `loss_decomposition`, each entry with a first axis of checkpoints. It prints
+        as a table.
 
     References:
         Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
@@ -73,10 +76,13 @@ def sweep(
     """
     stack = read_stack(y_true, y_pred, logits, sample_weight, eps)
     padded, _ = pad_stack(stack, ())
-    options = {"intercept": bool(intercept), "batch_size": _batch_size(batch_size, padded)}
-    parts, reports = compiled(_sweep, padded, **options)
-    _announce(reports, stack)
-    return parts
+    options = {
+        "intercept": read_intercept(intercept),
+        "batch_size": _batch_size(batch_size, padded),
+    }
+    parts, diagnostics = compiled(_sweep, padded, **options)
+    _announce(diagnostics, stack)
+    return Table(parts)
 
 
 def select_checkpoint(
@@ -86,9 +92,9 @@ def select_checkpoint(
     *,
     logits: Scores = None,
     sample_weight: Weights = None,
-    folds: Data = 5,
+    folds: Data = FOLDS,
     groups: Data = None,
-    intercept: bool = False,
+    intercept: Intercept = "auto",
     draws: int = 1000,
     confidence: Scalar = 0.95,
     batch_size: int | None = None,
@@ -96,8 +102,8 @@ def select_checkpoint(
 ) -> CheckpointSelection:
     """Picks the checkpoint with the least refinement loss, and estimates its loss on new data.
 
-    Temperatures are cross-fitted, and the choice is corrected by a bootstrap of the out-of-fold
-    losses. For checkpoints that are too large to stack, see `score_checkpoint`.
+    Each one's scaling is cross-fitted, and the choice is corrected by a bootstrap of the
+    out-of-fold losses. For checkpoints that are too large to stack, see `score_checkpoint`.
 
     Args:
         key: A PRNG key. It splits in two, for the folds and the bootstrap.
@@ -106,14 +112,16 @@ def select_checkpoint(
             goes around the whole stack, so its `axis` counts that first one.
         logits: Logits instead, in the same forms.
         sample_weight: Weights or a boolean mask, shared by all checkpoints.
-        folds: A number of shuffled folds, stratified unless there is an intercept; a fold number
-            for each row; or `(folds, n)` boolean masks of the rows held out.
-        groups: An identifier for each row. A group stays in one fold, and is resampled whole.
-        intercept: Whether to fit an intercept for each class with the temperature.
+        folds: A number of shuffled folds, stratified if `intercept` is False; a fold number for
+            each row; or `(folds, n)` boolean masks of the rows held out.
+        groups: An identifier for each row; by default the index on the first of several sample
+            axes. A group stays in one fold, and is resampled whole.
+        intercept: "auto" adds to the temperature as much of a bias for each class as the data
+            earn. False is a temperature alone, and True a free bias.
         draws: The number of resamples.
         confidence: The coverage of the interval.
-        batch_size: Fits at once, which bounds the memory. By default it suits the device.
-        eps: The floor of a probability before its logarithm.
+        batch_size: Checkpoints at once, which bounds the memory. By default it suits the device.
+        eps: The calibrator's floor under probabilities.
 
     Returns:
         A `CheckpointSelection`. A checkpoint that diverged gets a warning, and cannot win.
@@ -131,18 +139,16 @@ def select_checkpoint(
         >>> print(choice.best, choice.corrected_loss > choice.refinement_loss)
         1 True
     """
-    stack = read_stack(y_true, y_pred, logits, sample_weight, eps, groups=groups)
+    stack = read_stack(y_true, y_pred, logits, sample_weight, eps, groups=groups, clustered=True)
     split = read_folds(folds, stack.predictions.sample_shape[1:])
     padded, split = pad_stack(stack, calls.PerRow(split, is_flat=True))
-    options = {"intercept": bool(intercept), "draws": check_draws(draws, confidence)}
-    options["batch_size"] = max(1, _batch_size(batch_size, padded) // (split.count + 1))
-    selection, reports, division = compiled(_select, padded, key, split, confidence, **options)
-    if (status := calls.fetch(selection.status)) is None:
+    options = {"intercept": read_intercept(intercept), "draws": check_draws(draws, confidence)}
+    options["batch_size"] = _batch_size(batch_size, padded)
+    selection, diagnostics, division = compiled(_select, padded, key, split, confidence, **options)
+    if calls.fetch(selection.status) is None:
         return selection
-    _announce(reports, stack, only=(Status.INVALID_INPUT,))
-    if status == Status.INVALID_INPUT:
-        raise split.error()
-    return announce_choice(selection, division, stack.predictions.columns)
+    _announce(diagnostics, stack, least=Status.INVALID_INPUT)
+    return announce_choice(selection, division)
 
 
 def _batch_size(batch_size: int | None, stack: Inputs) -> int:
@@ -153,26 +159,24 @@ def _batch_size(batch_size: int | None, stack: Inputs) -> int:
     return max(1, budget // math.prod(shape)) if arguments.is_fixed(shape) else 1
 
 
-def _announce(reports: jax.Array, stack: Inputs, only: Any = tuple(Status)) -> None:
-    """Warns once for each kind of trouble, naming the checkpoints that have it."""
-    if (fetched := calls.fetch(reports)) is None:
+def _announce(diagnostics: calls.Diagnostics, stack: Inputs, least: int = Status.OK) -> None:
+    """Announces alike checkpoints together, and of their statuses only those from `least` up."""
+    if (fetched := diagnostics.fetched()) is None:
         return
-    statuses, bits = fetched.T
-    if (invalid := statuses == Status.INVALID_INPUT).any():
-        cause = calls.find_cause(member_of(stack, int(invalid.argmax())))
-        if invalid.all():
-            raise cause.within("Every checkpoint is invalid. In the first, ")
-        warn(f"{named(invalid)}INVALID_INPUT: in the first of them, {cause}", Status.INVALID_INPUT)
-    for status in sorted(set(statuses[~invalid].tolist()) & set(only), reverse=True):
-        warn_of(status, named(statuses == status))
-    bits = np.where(invalid, 0, bits)
-    for bit in (1 << place for place in range(int(bits.max()).bit_length())):
-        if (bits & bit).any():
-            calls.warn_of_cautions(bit, stack.predictions.eps, named(bits & bit))
+    table, any_valid = fetched.table.copy(), bool((fetched.status != Status.INVALID_INPUT).any())
+    table[fetched.status < least, 0] = Status.OK
+    for row in np.unique(table[table.any(axis=1)], axis=0)[::-1]:
+        alike = (table == row).all(axis=1)
+        calls.announce(
+            dataclasses.replace(fetched, table=row),
+            member_of(stack, int(alike.argmax())),
+            subject=named(alike) if any_valid else "Every checkpoint is invalid. In the first, ",
+            forgive_predictions=any_valid,
+        )
 
 
 def _map(kernel: Callable[[Samples], Any], stack: Inputs, batch_size: int) -> Any:
-    """Applies a kernel to each checkpoint, and returns the results and the reports."""
+    """Applies a kernel to each checkpoint, and returns the results and the diagnostics."""
 
     def one(predictions: Predictions) -> Any:
         samples = faults.prepare(stack._replace(predictions=predictions))
@@ -186,7 +190,7 @@ def _map(kernel: Callable[[Samples], Any], stack: Inputs, batch_size: int) -> An
     return map_in_blocks(batch, stack.predictions, batch_size)
 
 
-def _sweep(stack: Inputs, *, intercept: bool, batch_size: int) -> tuple[Decomposition, jax.Array]:
+def _sweep(stack: Inputs, *, intercept: Intercept, batch_size: int) -> Any:
     return _map(functools.partial(decompose_samples, intercept=intercept), stack, batch_size)
 
 
@@ -196,10 +200,10 @@ def _select(
     folds: Folds,
     confidence: Any,
     *,
-    intercept: bool,
+    intercept: Intercept,
     batch_size: int,
     draws: int,
-) -> tuple[CheckpointSelection, jax.Array, Division]:
+) -> tuple[CheckpointSelection, calls.Diagnostics, Division]:
     # The first checkpoint may have diverged, so its faults must not take rows from the folds.
     first = member_of(stack, 0)
     shared = faults.prepare(first)._replace(weights=faults.inspect(first).weights)
@@ -209,5 +213,5 @@ def _select(
         found, cautions = score_samples(samples, division, intercept)
         return calls.Flagged(dataclasses.replace(found, division=None), cautions)
 
-    scores, reports = _map(score, stack, batch_size)
-    return choose(key, scores, division, confidence, draws), reports, division
+    scores, diagnostics = _map(score, stack, batch_size)
+    return choose(key, scores, division, confidence, draws), diagnostics, division

@@ -18,6 +18,7 @@ from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.reading import read_weights
 from jaxcal._src.inputs.wrappers import Weights
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
 from jaxcal._src.resampling.draws import check_draws
 from jaxcal._src.resampling.folds import Folds, assign_folds, read_folds, read_group_codes
@@ -152,7 +153,7 @@ def cross_validate(
     if status == Status.INVALID_INPUT:
         check_weights(weights, n)
         if not calls.fetch(sound):
-            raise split.error()
+            raise refusal(Fault.FOLDS)
         message = "Every configuration gave a NaN or an infinite loss. Check X and y for NaN."
         raise InputError(message, argument="configs", fault=Fault.NOT_FINITE)
     check_groups(codes, weights)

@@ -24,7 +24,10 @@ from jaxcal._src.training import model_outputs
 
 A = TypeVar("A", bound="Accumulator")
 
-HEADER = 2  # The total weight, and a count that is not 0 after an invalid batch.
+HEADER = 2  # The total weight, and the marks that batches leave.
+# Checkpoints fix the size of a state, so one sum holds both marks: an invalid batch adds 1, and a
+# batch of sampling weights adds this, which no number of batches brings to 1.
+_SAMPLING_MARK = 2.0**-64
 
 _INVALID = (
     "A batch was invalid, as with a NaN or a label out of range, so the stream has no result. "
@@ -36,7 +39,7 @@ class Accumulator(Record):
     """A state of fixed size whose leaves add, so that `jax.lax.psum` merges it across devices.
 
     Attributes:
-        sums: The weight seen, a count of invalid batches, then the metric's own sums.
+        sums: The weight seen, marks of invalid and weighted batches, then the metric's own sums.
         errors: What rounding has taken from each sum.
     """
 
@@ -184,21 +187,20 @@ class Accumulator(Record):
         """The metric's own sums over one batch."""
         raise NotImplementedError
 
-    def _cautions(self, samples: Samples, sums: jax.Array) -> dict[Caution, Any]:
-        """What to warn of in a batch, which has these `sums`."""
-        return {}
-
     def _read(self, y_true: Data, y_pred: Scores, logits: Scores, weights: Weights) -> Inputs:
         eps = getattr(self, "eps", EPS)
-        inputs = read_inputs(y_true, y_pred, logits, weights, eps, tiled=True, allow_empty=True)
-        # Scaling each batch's sampling weights to its own size would change the batches' shares.
-        return inputs._replace(weight_kind=WeightKind.COUNTS)
+        return read_inputs(y_true, y_pred, logits, weights, eps, tiled=True, allow_empty=True)
+
+    @property
+    def _has_sampling_weights(self) -> jax.Array:
+        return self.sums[1] > 0
 
     def _add(self, inputs: Inputs, *, forgiving: bool) -> Self:
         if inputs.labels.size == 0:
             return self
-        state, report = compiled(_update, self, padding.pad(inputs, self)[0], forgiving=forgiving)
-        calls.announce(report, inputs, uses_eps=hasattr(self, "eps"), forgive_predictions=forgiving)
+        padded, _ = padding.pad(inputs, self)
+        state, diagnostics = compiled(_update, self, padded, forgiving=forgiving)
+        calls.announce(diagnostics, inputs, forgive_predictions=forgiving)
         return state
 
     def _conclude(self, kernel: Callable[..., Any], allow_nan: bool, **options: Any) -> Any:
@@ -206,10 +208,10 @@ class Accumulator(Record):
         result, header = compiled(_compute, self, kernel=kernel, **options)
         if (fetched := calls.fetch(header)) is None:
             return result
-        weight, invalid = fetched
-        if invalid != 0 and not allow_nan:
+        weight, invalid = fetched[0], not fetched[1] < 1
+        if invalid and not allow_nan:
             raise InputError(_INVALID, argument="stream", fault=Fault.NOT_FINITE)
-        if invalid != 0 or not weight < jnp.inf:
+        if invalid or not weight < jnp.inf:
             warn(f"INVALID_INPUT: {_INVALID}", Status.INVALID_INPUT)
         elif weight == 0 and not allow_nan:
             raise InputError(
@@ -235,31 +237,37 @@ def _add(state: A, sums: jax.Array, errors: jax.Array | float) -> A:
     return dataclasses.replace(state, sums=rounded, errors=lost - (rounded - total))
 
 
-def _update(state: A, inputs: Inputs, *, forgiving: bool) -> tuple[A, jax.Array]:
-    def of_batch(inputs: Inputs) -> tuple[jax.Array, jax.Array]:
-        samples = prepare(inputs, allow_empty=True)
-        if forgiving:  # A weight of NaN voids the result, where a count would make it an error.
-            header = [jnp.where(samples.valid, samples.total, jnp.nan), jnp.zeros((), bool)]
-        else:
-            header = [samples.total, ~samples.valid]
-        sums = jnp.append(jnp.stack(header), state._summarize(samples)).astype(state.sums.dtype)
-        return sums, calls.conclude(calls.Flagged(None, state._cautions(samples, sums)), samples)[1]
+def _update(state: A, inputs: Inputs, *, forgiving: bool) -> tuple[A, calls.Diagnostics]:
+    given, kind = inputs.predictions, inputs.weight_kind
 
-    def of_tile(z: jax.Array, labels: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def of_batch(inputs: Inputs) -> tuple[jax.Array, calls.Diagnostics]:
+        # Scaling each batch's sampling weights to its own size would change the batches' shares.
+        samples = prepare(inputs._replace(weight_kind=WeightKind.COUNTS), allow_empty=True)
+        w = samples.weights
+        counts = jnp.round(w) if kind is WeightKind.BARE else jnp.sign(w)
+        mark = _SAMPLING_MARK * (kind is not WeightKind.COUNTS and jnp.any(w != counts))
+        if forgiving:  # A weight of NaN makes the result NaN, where a mark would make it an error.
+            header = [jnp.where(samples.valid, samples.total, jnp.nan), mark]
+        else:
+            header = [samples.total, ~samples.valid + mark]
+        sums = jnp.append(jnp.array(header), state._summarize(samples)).astype(state.sums.dtype)
+        flags = {Caution.INFINITE_LOSS: samples.floored} if hasattr(state, "eps") else {}
+        return sums, calls.conclude(calls.Flagged(None, flags), samples)[1]
+
+    def of_tile(z: jax.Array, labels: jax.Array, weights: jax.Array) -> Any:
         return of_batch(Inputs(labels, dataclasses.replace(given, values=z, head=None), weights))
 
-    given = inputs.predictions
     if given.head is None:
-        sums, report = of_batch(inputs)
+        sums, diagnostics = of_batch(inputs)
     else:
         # Each tile is a batch of its own, so that all passes share one product.
         weights = jnp.asarray(1 if inputs.weights is None else inputs.weights, given.dtype)
         columns = inputs.labels, jnp.broadcast_to(weights, given.sample_shape)
-        sums, report = tiles.each_tile(of_tile, tiles.Source.of(given), *columns)
-        sums, report = jnp.sum(sums, axis=0), jnp.max(report, axis=0)
+        sums, diagnostics = tiles.each_tile(of_tile, tiles.Source.of(given), *columns)
+        sums, diagnostics = jnp.sum(sums, axis=0), diagnostics.merged()
     # Behind the barrier, XLA cannot simplify the compensation away or fuse a product into it.
     state, sums = lax.optimization_barrier((state, sums))
-    return _add(state, sums, 0), report
+    return _add(state, sums, 0), diagnostics
 
 
 def _reduce(states: A) -> A:
@@ -276,4 +284,4 @@ def _compute(
     sums = state.sums + state.errors
     result = kernel(state, sums[0], sums[HEADER:], **options)
     header = lax.stop_gradient(sums[:HEADER])
-    return calls.void_unless((sums[0] > 0) & (sums[1] == 0), result), header
+    return calls.void_unless((sums[0] > 0) & (sums[1] < 1), result), header

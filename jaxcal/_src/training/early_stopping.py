@@ -1,9 +1,7 @@
 """Early stopping on refinement loss, as a pytree."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping
-from numbers import Number
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -12,22 +10,26 @@ import numpy as np
 
 from jaxcal._src.base.compilation import bounded_jit
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.record import Record
-from jaxcal._src.base.status import Status, warn
-from jaxcal._src.calibrators.affine import Affine, with_intercept
+from jaxcal._src.base.record import Record, static
+from jaxcal._src.base.status import Status, warn_of
+from jaxcal._src.calibrators.affine import Affine
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS, check_eps
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.inputs.wrappers import Scores, Weights
-from jaxcal._src.metrics.decomposition import decompose_samples
+from jaxcal._src.metrics.decomposition import Intercept
 from jaxcal._src.passes import calls
+from jaxcal._src.protocol.calibrator import with_layout
+from jaxcal._src.selection import scaling
+from jaxcal._src.training import parameters
 
 Params = TypeVar("Params")
 
-_NUMERIC = (jax.Array, np.ndarray, np.generic, Number)
 _EITHER = "Pass either labels and predictions, or decomposition=."
+_USED = "refinement_loss", "optimism", "optimal_temperature", "optimal_bias", "status"
+_NO_CLASSES = "with more than two classes, a scan needs EarlyStopping.create(..., classes=k)"
 
 
 class EarlyStopping(Generic[Params], Record):
@@ -38,15 +40,18 @@ class EarlyStopping(Generic[Params], Record):
 
     Attributes:
         best_params: A copy of the best parameters; the initial ones before any finite loss.
-        best_loss: Their refinement loss; infinite before any finite one.
+        best_loss: Their refinement loss, plus the optimism of an earned bias; infinite before any
+            finite one.
         best_step: The index of the update that gave them, from 0; -1 before.
-        calibrator: Their `Temperature`, or `Affine` with an intercept; `INVALID_INPUT` before.
+        calibrator: Their `Affine`, or without an intercept `Temperature`; `INVALID_INPUT` before.
         should_stop: Whether `patience` updates in a row have failed to improve by `min_delta`.
         steps: The number of updates taken.
         waited: The updates since the last improvement by more than `min_delta`.
         loss_to_beat: The loss of that improvement.
         patience: As given.
         min_delta: As given.
+        is_auto: Whether `intercept` is "auto".
+        hint: Words that JAX quotes if an update in a scan has to change the number of classes.
 
     References:
         Berta et al., "Rethinking Early Stopping: Refine, Then Calibrate", arXiv 2501.19195.
@@ -69,6 +74,8 @@ class EarlyStopping(Generic[Params], Record):
     loss_to_beat: jax.Array
     patience: jax.Array
     min_delta: jax.Array
+    is_auto: bool = static(default=False)
+    hint: str = static(default="")
 
     @classmethod
     def create(
@@ -78,8 +85,8 @@ class EarlyStopping(Generic[Params], Record):
         min_delta: Scalar = 0.0,
         *,
         eps: float = EPS,
-        intercept: bool = False,
-        classes: int = 2,
+        intercept: Intercept = "auto",
+        classes: int | None = None,
     ) -> "EarlyStopping[Params]":
         """Starts from a copy of `params`, so that a training step may donate its own.
 
@@ -88,11 +95,12 @@ class EarlyStopping(Generic[Params], Record):
                 model does, and strings; those must not change.
             patience: How many updates in a row may fail to improve.
             min_delta: The least fall in the loss that counts as an improvement.
-            eps: The floor of a probability before its logarithm.
-            intercept: Fit a bias for each class beside the temperature, so that shifted logits,
-                as from class weights or downsampling, do not stop training early.
-            classes: With `intercept`, the length of the bias. The first update corrects it, so it
-                is needed only where shapes are fixed: in a scan, and to restore a checkpoint.
+            eps: The calibrator's floor under probabilities.
+            intercept: "auto" adds to the temperature as much of a bias for each class as the data
+                earn, so that shifted logits do not stop training early; for a stream or
+                `Projected` the bias is 0. False is a temperature alone, and True a free bias.
+            classes: How many there are. The first update finds out, so it is needed only for
+                more than two where shapes are fixed: in a scan, and to restore a checkpoint.
 
         Returns:
             The state before any update.
@@ -100,16 +108,15 @@ class EarlyStopping(Generic[Params], Record):
         if not arguments.is_traced(patience):
             arguments.count(patience, "patience")
         min_delta = arguments.number(min_delta, "min_delta", allow_zero=True)
+        intercept = scaling.read_intercept(intercept)
+        classes = 2 if classes is None else arguments.count(classes, "classes", 2)
         unknown = jax.device_put(np.array(np.nan))  # Not computed, which jax_debug_nans refuses.
-        status = jnp.int32(Status.INVALID_INPUT)
-        calibrator: Temperature | Affine
+        fit = {"optimal_temperature": unknown, "status": jnp.int32(Status.INVALID_INPUT)}
         if intercept:
-            bias = jnp.zeros(arguments.count(classes, "classes", 2), float)
-            calibrator = with_intercept(unknown, bias, status, check_eps(eps))
-        else:
-            calibrator = Temperature(unknown, jnp.zeros((), float), status, check_eps(eps))
+            fit["optimal_bias"] = jnp.zeros(classes, float)
+        calibrator = scaling.calibrator_of(fit, check_eps(eps), classes if classes > 2 else None)
         return cls(
-            best_params=_restore(jax.tree.map(jnp.copy, _numbers(params)), params),
+            best_params=parameters.copy(params),
             best_loss=jnp.array(jnp.inf, float),
             best_step=jnp.array(-1, jnp.int32),
             calibrator=calibrator,
@@ -119,6 +126,8 @@ class EarlyStopping(Generic[Params], Record):
             loss_to_beat=jnp.array(jnp.inf, float),
             patience=jnp.array(patience, jnp.int32),
             min_delta=jnp.array(min_delta, float),
+            is_auto=intercept == "auto",
+            hint=_NO_CLASSES if classes == 2 else "",
         )
 
     def update(
@@ -137,46 +146,60 @@ class EarlyStopping(Generic[Params], Record):
         `jit` warns of them; it raises for invalid labels or weights.
 
         Args:
-            params: The current parameters, in the structure, shapes and dtypes of the first.
+            params: The current parameters, in the structure and shapes of the first.
             y_true: Validation labels: class indices, or one-hot or soft rows.
             y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or
                 `Multiclass`.
-            logits: Logits instead, in the same forms, or `Projected` if there is no intercept.
+            logits: Logits instead, in the same forms, or `Projected`.
             sample_weight: Weights or a boolean mask.
             decomposition: In place of all those, the dict from `loss_decomposition` or a stream.
-                Outside `jit`, one whose status is `OUT_OF_RANGE` gives a warning.
+                If its rows separate, the calibrator leaves the model as it is.
 
         Returns:
             The new state.
         """
-        intercept = isinstance(self.calibrator, Affine)
+        intercept: Intercept = "auto" if self.is_auto else isinstance(self.calibrator, Affine)
         if decomposition is not None:
             if any(given is not None for given in (y_true, y_pred, logits, sample_weight)):
                 raise TypeError(_EITHER)
             _check_decomposition(decomposition, intercept)
-            return self._judge(params, decomposition)
+            bias = decomposition.get("optimal_bias")
+            state = self if bias is None else self._for_classes(len(bias))
+            return state._judge(params, scaling.without_certainty(decomposition))
         if y_true is None:
             raise TypeError(_EITHER)
-        eps = self.calibrator.eps
-        inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=not intercept)
-        parts, report = calls.execute(decompose_samples, inputs, intercept=intercept)
-        calls.announce(report, inputs, uses_eps=True, forgive_predictions=True)
-        return self._judge(params, parts)
+        eps, tiled = self.calibrator.eps, intercept is not True
+        inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=tiled)
+        parts, diagnostics = calls.execute(scaling.assess, inputs, intercept=intercept)
+        calls.announce(diagnostics, inputs, forgive_predictions=True)
+        if inputs.predictions.head is not None and arguments.is_traced(self.steps):
+            parts.pop("optimal_bias", None)  # It is 0, and this may be a scan.
+            return self._judge(params, parts)
+        return self._for_classes(inputs.predictions.classes)._judge(params, parts)
+
+    def _for_classes(self, classes: int) -> "EarlyStopping[Params]":
+        """The state with room for so many classes. For two, its structure stays as it is."""
+        kept = self.calibrator
+        has = np.shape(kept.bias)[-1] if isinstance(kept, Affine) else kept.fitted_classes or 2
+        if has not in (2, classes):
+            message = f"This stopper has {has} classes, and the update has {classes}."
+            raise InputError(message, argument="classes", fault=Fault.CLASSES)
+        if classes == 2 or (has == classes and not self.hint):
+            return self
+        if isinstance(kept, Affine) and has != classes:
+            bias = jnp.zeros_like(kept.bias, shape=classes)
+            kept = dataclasses.replace(kept, weights=bias + 1, bias=bias)
+        return dataclasses.replace(self, calibrator=with_layout(kept, classes), hint="")
 
     def _judge(self, params: Params, parts: Mapping[str, Any]) -> "EarlyStopping[Params]":
-        if _constants(params) != _constants(self.best_params):
-            message = "params holds other functions or strings than create was given."
-            raise InputError(message, argument="params", fault=Fault.UNSUPPORTED)
-        fit = {"temperature": parts["optimal_temperature"], "status": parts["status"]}
-        if "optimal_bias" in parts:
-            fit["bias"] = parts["optimal_bias"]
-        before = dataclasses.replace(self, best_params=_numbers(self.best_params))
-        after = _advance(before, _numbers(params), parts["refinement_loss"], fit)
-        return dataclasses.replace(after, best_params=_restore(after.best_params, params))
+        used = {key: parts[key] for key in _USED if key in parts}
+        state, is_best = _advance(dataclasses.replace(self, best_params=None), used)
+        best_params = parameters.choose(is_best, params, self.best_params)
+        return dataclasses.replace(state, best_params=best_params)
 
 
-def _check_decomposition(parts: Mapping[str, Any], intercept: bool) -> None:
-    if ("optimal_bias" in parts) != intercept:
+def _check_decomposition(parts: Mapping[str, Any], intercept: Intercept) -> None:
+    if intercept != "auto" and ("optimal_bias" in parts) != intercept:
         raise InputError(
             "Pass intercept=True to both EarlyStopping.create and loss_decomposition, or to "
             "neither. A stream fits no intercept.",
@@ -184,90 +207,38 @@ def _check_decomposition(parts: Mapping[str, Any], intercept: bool) -> None:
             fault=Fault.OPTION,
         )
     status = parts["status"]
-    status = calls.fetch(status) if isinstance(status, jax.Array) else status
-    if np.array_equal(status, Status.OUT_OF_RANGE):
-        warn(
-            "OUT_OF_RANGE: these parameters were judged by the loss at the end of the stream's "
-            "temperature_range, which is too high, so the best may be dropped. Widen the range.",
-            Status.OUT_OF_RANGE,
-        )
-
-
-def _is_constant(leaf: object) -> bool:
-    """Whether a leaf is a function or a string. A torch module is callable too, but has no name."""
-    is_function = callable(leaf) and hasattr(leaf, "__name__")
-    return is_function or isinstance(leaf, str | functools.partial)
-
-
-def _constants(params: Any) -> list[object]:
-    return [leaf for leaf in jax.tree.leaves(params) if _is_constant(leaf)]
-
-
-def _numbers(params: Any) -> Any:
-    """The tree with None for its constants. It copies NumPy leaves, which JAX may read late."""
-
-    def number(path: Any, leaf: Any) -> Any:
-        if _is_constant(leaf):
-            return None
-        if not (isinstance(leaf, _NUMERIC) or hasattr(leaf, "__jax_array__")):
-            raise TypeError(
-                f"params{jax.tree_util.keystr(path)} is a {type(leaf).__name__}, which cannot be "
-                "kept. Pass a pytree of JAX or NumPy arrays, such as eqx.filter(model, "
-                "eqx.is_array) or nnx.state(model)."
-            )
-        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-    return jax.tree.map_with_path(number, params)
-
-
-def _restore(numbers: Any, params: Params) -> Params:
-    """Puts the constants of `params` back among `numbers`."""
-    return jax.tree.map(lambda old, new: old if new is None else new, params, numbers)
-
-
-def _check_fits(new: jax.Array, old: jax.Array) -> None:
-    if new.dtype != old.dtype and jnp.result_type(new, old.dtype) != old.dtype:
-        raise TypeError(
-            f"params holds {new.dtype} where create was given {old.dtype}, which cannot keep it. "
-            "Give create the dtypes that training uses."
-        )
+    if not arguments.is_traced(status) and np.array_equal(status, Status.OUT_OF_RANGE):
+        warn_of(Status.OUT_OF_RANGE, "These parameters cannot be the best. ")
 
 
 @bounded_jit
 def _advance(
-    state: EarlyStopping[Params], params: Params, loss: jax.Array, fit: dict[str, Any]
-) -> EarlyStopping[Params]:
-    jax.tree.map(_check_fits, params, state.best_params)
-    active = ~state.should_stop
+    state: EarlyStopping[Any], parts: dict[str, Any]
+) -> tuple[EarlyStopping[Any], jax.Array]:
+    """All of an update but its parameters, and whether they are the best."""
+    loss, active, kept = scaling.ranking_loss(parts), ~state.should_stop, state.calibrator
     is_best = active & (loss < state.best_loss)
     improved = active & (loss < state.loss_to_beat - state.min_delta)
     waited = jnp.where(improved, 0, state.waited + active)
 
-    def keep(condition: jax.Array, argument: str, new: jax.Array, old: jax.Array) -> jax.Array:
+    def keep(condition: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
         if new.shape != old.shape:
-            message = f"Expected a value of shape {old.shape} in {argument}, got {new.shape}."
-            raise InputError(message, argument=argument, fault=Fault.SHAPE)
-        return jnp.where(condition, new if new.dtype == old.dtype else new.astype(old.dtype), old)
+            message = f"Expected a value of shape {old.shape} in decomposition, got {new.shape}."
+            raise InputError(message, argument="decomposition", fault=Fault.SHAPE)
+        return jnp.where(condition, new.astype(old.dtype), old)
 
-    kept = state.calibrator
-    if isinstance(kept, Affine) and jnp.shape(kept.bias) == (2,) != fit["bias"].shape:
-        bias = jnp.zeros_like(kept.bias, shape=fit["bias"].shape)
-        kept = dataclasses.replace(kept, weights=bias + 1, bias=bias)
-    best_loss, best_step, calibrator = jax.tree.map(
-        functools.partial(keep, is_best, "decomposition"),
-        (loss, state.steps, dataclasses.replace(kept, **fit)),
-        (state.best_loss, state.best_step, kept),
-    )
-    return dataclasses.replace(
+    fit = {"temperature": parts["optimal_temperature"], "status": parts["status"]}
+    if isinstance(kept, Affine):
+        fit["bias"] = parts.get("optimal_bias", jnp.zeros_like(kept.bias))
+    fit = {name: keep(is_best, new, getattr(kept, name)) for name, new in fit.items()}
+    advanced = dataclasses.replace(
         state,
-        best_params=jax.tree.map(
-            functools.partial(keep, is_best, "params"), params, state.best_params
-        ),
-        best_loss=best_loss,
-        best_step=best_step,
-        calibrator=calibrator,
+        best_loss=keep(is_best, loss, state.best_loss),
+        best_step=keep(is_best, state.steps, state.best_step),
+        calibrator=dataclasses.replace(kept, **fit),
         should_stop=waited >= state.patience,
         steps=state.steps + active,
         waited=waited,
-        loss_to_beat=keep(improved, "decomposition", loss, state.loss_to_beat),
+        loss_to_beat=keep(improved, loss, state.loss_to_beat),
     )
+    return advanced, is_best

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.reading import Inputs, read_weights
+from jaxcal._src.inputs.reading import Inputs, kind_of, read_weights
 
 
 def masked(inputs: Inputs, mask: Data) -> Inputs:
@@ -20,12 +20,12 @@ def masked(inputs: Inputs, mask: Data) -> Inputs:
     if all(size in (1, wanted) for size, wanted in zip(given.shape, rows, strict=False)):
         given = given.reshape(given.shape + (1,) * (len(rows) - given.ndim))
     weights: Any = read_weights(given, rows, class_axis=inputs.predictions.axis)
-    if inputs.weights is not None:
-        pair = weights, inputs.weights
-        xp: Any = np if all(isinstance(x, np.ndarray) for x in pair) else jnp
-        keep, weights = xp.broadcast_arrays(*(x.astype(inputs.predictions.dtype) for x in pair))
-        weights = keep * xp.where(keep == 0, 0, weights)
-    return inputs._replace(weights=weights)
+    if inputs.weights is None:
+        return inputs._replace(weights=weights, weight_kind=kind_of(mask, weights))
+    pair = weights, inputs.weights
+    xp: Any = np if all(isinstance(x, np.ndarray) for x in pair) else jnp
+    keep, weights = xp.broadcast_arrays(*(x.astype(inputs.predictions.dtype) for x in pair))
+    return inputs._replace(weights=keep * xp.where(keep == 0, 0, weights))
 
 
 def metric_class(

@@ -18,12 +18,14 @@ from jaxcal._src.inputs.reading import Inputs, read_inputs, read_weights
 from jaxcal._src.inputs.wrappers import SamplingWeights, Scores, Weights
 from jaxcal._src.metrics.decomposition import Decomposition
 from jaxcal._src.passes import calls
+from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.resampling.cross_fitting import cross_fit
 from jaxcal._src.resampling.folds import Division, Folds, read_group_codes
 from jaxcal._src.selection.checkpoint_scores import CheckpointScore, scaled_losses
 from jaxcal._src.selection.independence import check_weights
-from jaxcal._src.training.streaming_decomposition import StreamingDecomposition
+from jaxcal._src.selection.scaling import without_certainty
+from jaxcal._src.training.streaming_decomposition import StreamingDecomposition, out_of_range
 
 _OTHER_ROWS = (
     "These rows do not have the weight that update added to each fold. Give score every row, "
@@ -136,9 +138,11 @@ class StreamingCrossFit(Record):
         numbers = self._read_numbers(folds, "folds", inputs.predictions.sample_shape)
         if inputs.labels.size == 0:
             return jnp.zeros(numbers.shape, inputs.predictions.dtype)
-        betas, _ = compiled(_fit_without_each, self.streams)
-        losses, report = compiled(_held_out_losses, inputs, betas, numbers)
-        calls.announce(report, inputs, uses_eps=False)
+        betas, status = compiled(_fit_without_each, self.streams)
+        if calls.fetch(status) == Status.OUT_OF_RANGE:
+            raise out_of_range(self.streams.temperature_range)
+        losses, diagnostics = compiled(_held_out_losses, inputs, betas, numbers)
+        calls.announce(diagnostics, inputs)
         return losses
 
     def score(
@@ -166,7 +170,10 @@ class StreamingCrossFit(Record):
         split = Folds(self._read_numbers(folds, "folds", values.shape), self.folds)
         weights = read_weights(sample_weight, values.shape)
         codes = read_group_codes(groups, len(values), weights)
-        parts, (_, status) = self.compute(), compiled(_fit_without_each, self.streams)
+        parts, (_, status) = (
+            without_certainty(self.compute()),
+            compiled(_fit_without_each, self.streams),
+        )
         any_scale = isinstance(sample_weight, SamplingWeights)
         values, status, division, sound = compiled(
             _gather, self.streams, values, status, split, weights, codes, any_scale=any_scale
@@ -175,7 +182,7 @@ class StreamingCrossFit(Record):
             check_weights(weights, len(values))
             if calls.fetch(status) == Status.INVALID_INPUT:
                 other_rows = InputError(_OTHER_ROWS, argument="sample_weight", fault=Fault.FOLDS)
-                raise other_rows if calls.fetch(sound) else split.error()
+                raise other_rows if calls.fetch(sound) else refusal(Fault.FOLDS)
         return CheckpointScore(parts, values, status, division, self.streams.eps)
 
     def _read_numbers(self, folds: Data, name: str, shape: tuple[int, ...]) -> Any:
@@ -205,7 +212,7 @@ def _fit_without_each(streams: StreamingDecomposition) -> tuple[jax.Array, jax.A
 
     count = len(streams.sums)
     parts = cross_fit(fit, jnp.ones_like(streams.sums[:, 0]), Folds(jnp.arange(count), count))
-    return 1 / parts["optimal_temperature"], jnp.max(parts["status"])
+    return 1 / without_certainty(parts)["optimal_temperature"], jnp.max(parts["status"])
 
 
 def _held_out_losses(inputs: Inputs, betas: jax.Array, folds: jax.Array) -> Any:

@@ -9,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
-from jaxcal._src.base.status import Caution, Status, warn_of
+from jaxcal._src.base.status import Status, warn_of
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, check_eps, widen
 from jaxcal._src.inputs.samples import RowSummary, Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
 from jaxcal._src.passes import calls, softmax, tiles
-from jaxcal._src.passes.floor import floor_matters
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
 from jaxcal._src.passes.survey import Survey, survey
 from jaxcal._src.solvers.interpolation import interpolate_optimum
 from jaxcal._src.solvers.temperature import limiting_optimum
-from jaxcal._src.training.accumulator import HEADER, Accumulator, zero_sums
+from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
 _GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by. It fixes stored shapes.
 _SURVEY_SIZE = len(Survey._fields)
@@ -77,14 +77,20 @@ class StreamingDecomposition(Accumulator):
         """The decomposition of all rows so far.
 
         Args:
-            allow_nan: Give NaN for an empty or invalid stream, as under `jit`, and not an error.
+            allow_nan: Give NaN where there would be an error, as under `jit`.
 
         Returns:
-            The dict of `loss_decomposition`. If the optimum is outside `temperature_range`, it
-            describes the nearer end, and has the status `OUT_OF_RANGE`.
+            The dict of `loss_decomposition`. With the status `OUT_OF_RANGE`, all but `total_loss`
+            is NaN.
+
+        Raises:
+            InputError: If the stream is empty or invalid, or the best temperature is outside
+                `temperature_range`.
         """
         parts = self._conclude(_decompose, allow_nan)
         status = calls.fetch(parts["status"])
+        if status == Status.OUT_OF_RANGE and not allow_nan:
+            raise out_of_range(self.temperature_range)
         if status is not None and status != Status.INVALID_INPUT:
             warn_of(status)
         return parts
@@ -92,13 +98,15 @@ class StreamingDecomposition(Accumulator):
     def _summarize(self, samples: Samples) -> jax.Array:
         return _sums(self.temperature_range, *softmax.read(samples, samples.weights))
 
-    def _cautions(self, samples: Samples, sums: jax.Array) -> dict[Caution, Any]:
-        if samples.raw.is_logits:
-            return {}
-        totals, table = _unpack((self.sums + sums)[HEADER:])
-        betas = jnp.asarray(_grid(self.temperature_range), samples.raw.dtype)
-        beta = betas[jnp.argmin(table[:, 0] + betas * totals.margin)]  # The best so far.
-        return {Caution.FLOOR: floor_matters(samples, beta)}
+
+def out_of_range(temperature_range: tuple[float, float]) -> InputError:
+    """The error for a stream that does not hold its optimum."""
+    return InputError(
+        f"OUT_OF_RANGE: the best temperature is outside temperature_range={temperature_range}, so "
+        "the stream does not know the refinement loss. Widen the range, and add the batches again.",
+        argument="temperature_range",
+        fault=Fault.OUT_OF_RANGE,
+    )
 
 
 def _grid(temperature_range: tuple[float, float]) -> np.ndarray:
@@ -116,9 +124,9 @@ def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array
     # Without mistakes, a row's loss is within k·exp(-β·gap) < k / (β·gap) of its infimum.
     constant = lax.stop_gradient(means)
     limit = limiting_optimum(means._replace(margin=constant.margin), 1e6 * constant.closeness)
-    return from_optimum(
-        jax.tree.map(lambda x, y: jnp.where(limit.status == Status.OK, x, y), found, limit)
-    )
+    best = jax.tree.map(lambda x, y: jnp.where(limit.status == Status.OK, x, y), found, limit)
+    known = {"total_loss": best.total_loss, "status": best.status}
+    return calls.void_unless(best.status != Status.OUT_OF_RANGE, from_optimum(best)) | known
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -5,15 +5,15 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import static
-from jaxcal._src.base.status import Caution, warn
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics import binned
 from jaxcal._src.metrics.binned import ReliabilityCurve, Tally
 from jaxcal._src.metrics.forecasts import forecasts_of
 from jaxcal._src.passes import calls
-from jaxcal._src.training.accumulator import HEADER, Accumulator, zero_sums
+from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
 
 class StreamingCalibrationError(Accumulator):
@@ -55,21 +55,21 @@ class StreamingCalibrationError(Accumulator):
 
         Args:
             norm: How the bins' gaps combine: "l1", "l2" or "max".
-            debiased: With "l2", subtract each bin's sampling variance. It reads all weights as
-                counts of rows, `SamplingWeights` too, and warns if they have fractions.
-            allow_nan: Give NaN for an empty or invalid stream, as under `jit`, and not an error.
+            debiased: With "l2", subtract each bin's sampling variance. It takes masks and counts,
+                but not sampling weights, whose squares a stream does not keep.
+            allow_nan: Give NaN where there would be an error, as under `jit`.
 
         Returns:
             A scalar.
         """
         binned.check_norm(norm, debiased)
         error = self._conclude(_error, allow_nan, norm=norm, debiased=bool(debiased))
-        sums = calls.fetch(self.sums) if debiased else None
-        if sums is not None and (sums[HEADER : HEADER + self.bins] % 1 > 0).any():
-            warn(
-                "WEIGHTS_AS_COUNTS: the weights have fractions, and debiased=True reads them as "
-                "counts of rows. For SamplingWeights, call calibration_error on all rows at once.",
-                Caution.WEIGHTS_AS_COUNTS,
+        if debiased and not allow_nan and calls.fetch(self._has_sampling_weights):
+            raise InputError(
+                "A stream can debias only masks and counts, and a batch had sampling weights. "
+                "Call calibration_error on all rows at once.",
+                argument="debiased",
+                fault=Fault.WEIGHT_KIND,
             )
         return error
 
@@ -88,7 +88,8 @@ class StreamingCalibrationError(Accumulator):
 def _error(
     state: StreamingCalibrationError, _: jax.Array, sums: jax.Array, norm: str, debiased: bool
 ) -> jax.Array:
-    return binned.error_of(Tally(*sums.reshape(-1, state.bins)), norm, debiased)
+    error = binned.error_of(Tally(*sums.reshape(-1, state.bins)), norm, debiased)
+    return calls.void_unless(~state._has_sampling_weights, error) if debiased else error
 
 
 def _curve(state: StreamingCalibrationError, _: jax.Array, sums: jax.Array) -> ReliabilityCurve:
