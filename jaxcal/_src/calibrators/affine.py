@@ -226,5 +226,4 @@ Affine.register(
     aliases=["matrix"],
     complexity=7,
     most_classes=_MOST_MATRIX_CLASSES,
-    tried_on=(3, 100),  # On two it adds nothing to vector scaling; on more, k² weights are slow.
 )

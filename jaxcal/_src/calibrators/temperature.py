@@ -1,7 +1,6 @@
 """Temperature scaling, with or without an intercept."""
 
 import functools
-import math
 from typing import Any, Literal, Self, overload
 
 import jax
@@ -301,5 +300,4 @@ Affine.register(
     "temperature_intercept",
     functools.partial(fit_temperature, intercept=True),
     complexity=1.5,
-    tried_on=(3, math.inf),  # On two classes it is Platt's curve.
 )

@@ -44,21 +44,15 @@ def apply(calibrator: Map, predictions: Predictions, output: Callable[[Predictio
             argument="calibrator",
             fault=Fault.SHAPE,
         )
-    given, size = predictions, _padded_size(predictions)
+    size = _padded_size(predictions)
     if batch and (batch != rows or any(map(padding.stays_put, jax.tree.leaves(calibrator)))):
         size = None
-    if size is not None:
-        pad = functools.partial(padding.pad_rows, axes=len(rows), size=size)
-        given = predictions.map_rows(pad)
-        calibrator = jax.tree.map(pad, calibrator) if batch else calibrator
-    result, is_invalid = _apply(calibrator, given, output)
-    if fetch(is_invalid):
-        is_column = predictions.is_binary and predictions.axis is None
-        error = diagnosis.describe(compiled(_locate, given), rows[:1] if is_column else rows)
-        assert error is not None
-        raise error
-    if size is not None:
-        result = jax.tree.map(lambda x: padding.trim_rows(x, rows), result)
+    if size is None:
+        result, is_invalid = _apply(calibrator, predictions, output)
+        if fetch(is_invalid):
+            raise _fault_in(predictions, rows)
+    else:
+        result = _apply_padded(calibrator, predictions, output, size)
     if output is top or predictions.axis in (None, -1):
         return result
     return jnp.moveaxis(result, -1, predictions.axis)
@@ -94,6 +88,39 @@ def top(predictions: Predictions) -> tuple[jax.Array, jax.Array]:
 
 def _below_top(z: jax.Array) -> jax.Array:
     return below(z, jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
+
+
+def _apply_padded(calibrator: Map, predictions: Predictions, output: Any, size: int) -> Any:
+    """Pads and trims on the host. On a few rows that costs more than the map, so it is lean."""
+    rows = predictions.sample_shape
+
+    def pad(x: Any) -> Any:
+        return None if x is None else padding.pad_rows(x, len(rows), size)
+
+    def trim(array: jax.Array) -> jax.Array:
+        if isinstance(array, jax.core.Tracer) or jax.device_count() > 1:
+            if fetch(is_invalid):
+                raise _fault_in(given, rows)
+            return padding.trim_rows(array, rows)
+        host = np.asarray(array)[: math.prod(rows)].reshape(*rows, *array.shape[1:])
+        if math.isnan(host.max()) and fetch(is_invalid):
+            raise _fault_in(given, rows)
+        # This takes a third of the time of device_put, but commits the array to its device.
+        return jax.make_array_from_callback(host.shape, array.sharding, lambda _: host)
+
+    values, log_odds = pad(predictions.values), pad(predictions.log_odds)
+    given = dataclasses.replace(predictions, values=values, log_odds=log_odds)
+    if getattr(calibrator.status, "shape", ()):
+        calibrator = jax.tree.map(pad, calibrator)
+    result, is_invalid = _apply(calibrator, given, output)
+    return tuple(map(trim, result)) if output is top else trim(result)
+
+
+def _fault_in(predictions: Predictions, rows: tuple[int, ...]) -> InputError:
+    is_column = predictions.is_binary and predictions.axis is None
+    error = diagnosis.describe(compiled(_locate, predictions), rows[:1] if is_column else rows)
+    assert error is not None
+    return error
 
 
 def _padded_size(predictions: Predictions) -> int | None:

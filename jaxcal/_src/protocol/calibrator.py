@@ -228,10 +228,10 @@ class Calibrator(Record):
         aliases: Sequence[str] = (),
         complexity: float = 10,
         most_classes: float = math.inf,
-        tried_on: tuple[float, float] = (2, math.inf),
     ) -> None:
         """Makes this class a method that config files and `select_calibrator` know by name.
 
+        `select_calibrator` tries it only if it is among the `candidates`.
         A class may serve several methods. Registering a name again replaces its method.
 
         Args:
@@ -240,13 +240,12 @@ class Calibrator(Record):
             aliases: See `Method`.
             complexity: See `Method`.
             most_classes: See `Method`. It is 2 if the class is `binary_only`.
-            tried_on: See `Method`.
 
         Raises:
             InputError: If the name is that of a built-in method.
         """
         most = 2 if cls.binary_only else most_classes
-        registry.add(Method(name, fit or cls.fit, cls, tuple(aliases), complexity, most, tried_on))
+        registry.add(Method(name, fit or cls.fit, cls, tuple(aliases), complexity, most))
 
     @staticmethod
     def methods() -> dict[str, Method]:

@@ -20,7 +20,6 @@ class Method:
         complexity: Roughly its number of parameters on two classes. When the data cannot tell
             two methods apart, the one with less is preferred.
         most_classes: The most classes that it takes.
-        tried_on: The fewest and the most classes on which `select_calibrator` tries it unasked.
 
     Example:
         >>> platt = jaxcal.Calibrator.method_named("platt")
@@ -34,7 +33,6 @@ class Method:
     aliases: tuple[str, ...]
     complexity: float
     most_classes: float = math.inf
-    tried_on: tuple[float, float] = (2, math.inf)
 
     def suits(self, classes: int) -> bool:
         """Whether it can be fitted to predictions of that many classes."""
