@@ -29,3 +29,7 @@ __all__ = [
     "intercept_refinement_scorer",
     "ts_refinement_scorer",
 ]
+
+for _name in __all__:  # Pickles name the public path, so that the private modules can move.
+    if not _name.endswith("_scorer"):
+        globals()[_name].__module__ = __name__

@@ -10,7 +10,8 @@ from sklearn.utils.validation import check_consistent_length, check_random_state
 import jaxcal
 from jaxcal import Fault, InputError
 
-Weights = ArrayLike | jaxcal.SamplingWeights | None
+Wrapped = jaxcal.Counts | jaxcal.SamplingWeights
+Weights = ArrayLike | Wrapped | None
 Seed = int | np.random.RandomState | None
 
 
@@ -20,7 +21,7 @@ def read_targets(
     """A label and a float64 weight for each row of `X`."""
     labels = column_or_1d(y)
     check_consistent_length(X, labels)
-    given = sample_weight.w if isinstance(sample_weight, jaxcal.SamplingWeights) else sample_weight
+    given = sample_weight.w if isinstance(sample_weight, Wrapped) else sample_weight
     rows, weights = len(labels), np.asarray(1 if given is None else given, np.float64)
     if weights.shape not in ((), (rows,), (rows, 1)):
         raise InputError(
@@ -38,9 +39,11 @@ def read_targets(
     return labels, weights
 
 
-def of_kind(weights: np.ndarray, given: Weights) -> np.ndarray | jaxcal.SamplingWeights:
-    """`weights` as the kind that the caller gave: bare ones are counts, as in scikit-learn."""
-    return jaxcal.SamplingWeights(weights) if isinstance(given, jaxcal.SamplingWeights) else weights
+def of_kind(weights: np.ndarray, given: Weights) -> Weights:
+    """`weights` as the kind that the caller gave. Whole numbers are counts in scikit-learn."""
+    if isinstance(given, Wrapped):
+        return type(given)(weights)
+    return jaxcal.Counts(weights) if (weights == weights.round()).all() else weights
 
 
 def columns_of(labels: np.ndarray, classes: ArrayLike) -> np.ndarray:
@@ -54,6 +57,6 @@ def key_of(random_state: Seed) -> jax.Array:
     return jax.random.key(check_random_state(random_state).randint(2**31 - 1))
 
 
-def warn(message: str, cause: jaxcal.Caution) -> None:
+def warn(message: str, cause: jaxcal.Caution | None = None) -> None:
     """Issues a `CalibrationWarning` from the adapter's method that called this."""
     warnings.warn(jaxcal.CalibrationWarning(message, cause=cause), stacklevel=3)

@@ -15,13 +15,14 @@ class TemperatureScaling(Scaling):
     """Temperature scaling of a model's predictions: `jaxcal.fit_temperature` as a transformer.
 
     It finds the T that minimises the log loss of softmax(z / T), for logits or log-probabilities z.
+    If the model makes no mistake there is no such T, and it takes `fit_temperature`'s finite one.
 
     Args:
         init_temperature: A hint for where to start. It does not change the answer.
         max_iter: The most passes over the data.
         input_type: What `X` holds: "probabilities", "logits" or "auto". With "auto", one column
-            is probabilities, and several are logits unless every row is a distribution, give or
-            take rounding. That is decided in `fit`, and holds for all later calls.
+            is probabilities, and several are logits unless most rows lie in [0, 1]. That is
+            decided in `fit`, and holds for all later calls.
         classes: The class of each column. By default, the sorted labels of `y`; if there are
             fewer of those than columns, they must be column indices.
 
@@ -61,19 +62,23 @@ class TemperatureScaling(Scaling):
         check_is_fitted(self)
         return float(self.calibrator_.temperature)
 
-    def _fit_calibrator(self, y_true: np.ndarray, **data: Any) -> jaxcal.Calibrator:
+    def _fit_calibrator(self, y_true: np.ndarray, overlap: bool, **data: Any) -> jaxcal.Calibrator:
         return jaxcal.fit_temperature(
-            y_true, init_temp=self.init_temperature, max_iter=self.max_iter, **data
+            y_true,
+            init_temp=self.init_temperature,
+            max_iter=self.max_iter,
+            guard=not overlap,
+            **data,
         )
 
 
 class PlattScaling(Scaling):
     """Platt scaling of binary predictions: `jaxcal.fit_platt` as a transformer.
 
-    It fits σ(a·logit(p) + b). Probabilities are clipped to [1e-6, 1 - 1e-6], and logits never.
+    It fits σ(a·logit(p) + b).
 
     Args:
-        l2: The pull toward the identity, which keeps separable data finite.
+        l2: The pull toward the identity.
         max_iter: The most passes over the data.
         input_type: As in `TemperatureScaling`. A `decision_function` needs "logits".
         classes: As in `TemperatureScaling`.
@@ -123,7 +128,7 @@ class PlattScaling(Scaling):
         check_is_fitted(self)
         return float(self.calibrator_.b)
 
-    def _fit_calibrator(self, y_true: np.ndarray, **data: Any) -> jaxcal.Calibrator:
+    def _fit_calibrator(self, y_true: np.ndarray, overlap: bool, **data: Any) -> jaxcal.Calibrator:
         if len(self.classes_) > 2:
             raise InputError(
                 f"PlattScaling is binary, but X has {len(self.classes_)} columns. Use "

@@ -11,13 +11,21 @@ from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 import jaxcal
 from jaxcal import Fault, InputError
 from jaxcal.sklearn import _methods, _predictions
 from jaxcal.sklearn._arrays import Seed, Weights, columns_of, key_of, of_kind, read_targets, warn
-from jaxcal.sklearn._folds import HeldOut, Splitter, aligned, held_out, routing_is_on
+from jaxcal.sklearn._folds import (
+    HeldOut,
+    Splitter,
+    aligned,
+    fit_keyword,
+    for_fit,
+    held_out,
+    routing_is_on,
+)
 
 
 class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
@@ -28,7 +36,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     `FrozenEstimator` is not trained: all rows go to the calibrator, and `cv` is not used.
 
     The calibrator reads the classifier's log-probabilities, or its `decision_function` as logits
-    if it has no `predict_proba`.
+    if it has no `predict_proba`. The default method corrects a shift, such as class weights cause,
+    as far as the data show one.
 
     Args:
         estimator: A classifier with `predict_proba` or `decision_function`.
@@ -46,8 +55,8 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         calibrator_: The fitted `jaxcal.Calibrator`; or a list, if there is one for each class.
         method_: The name of its method: "none" if doing nothing was chosen.
         selection_: The result of `jaxcal.select_calibrator`, or None if there was no choice.
-        smoothing_: What is added to each probability before the calibrator. It is 0 unless the
-            classifier gives exact zeros, as a forest does; then it is half its least other value.
+        input_type_: What `calibrator_` takes: "probabilities" if the classifier gave exact zeros,
+            as a forest does, and otherwise "logits", which are its log-probabilities.
         classes_: The class of each column of `predict_proba`, sorted.
 
     References:
@@ -64,6 +73,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     """
 
     __metadata_request__fit = {"groups": True}  # noqa: RUF012
+    input_type_ = "logits"  # For pickles that predate the attribute.
 
     def __init__(
         self,
@@ -94,9 +104,9 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         Args:
             X: Features, in any form that the classifier takes.
             y: Labels, as numbers or strings.
-            sample_weight: For the classifier and the calibrator. Bare weights count rows.
+            sample_weight: For the classifier (a pipeline's last step) and the calibrator.
             groups: Marks rows that are not independent. A group stays in one fold, if `cv` is a
-                number or a group splitter, and when a method is chosen.
+                number or a group splitter, and when a method is chosen. A search gets them too.
             **params: For the classifier's `fit`.
         """
         self.__dict__.pop("calibrator_", None)  # A fit that fails must not leave half of the last.
@@ -125,14 +135,15 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
                 jaxcal.Caution.FAILED_FITS,
             )
         weights = np.where(is_fair, weights[rows], 0)
-        self.smoothing_ = _smoothing(logs[known & (weights != 0)[:, None]])
-        logs = self._smoothed(logs)
-        _predictions.warn_of_floor(logs, indices, weights != 0)
+        # Where an exact zero belongs is for the fit to learn, which it does from probabilities.
+        has_zeros = (logs[known & (weights != 0)[:, None]] == -np.inf).any()
+        self.input_type_, self.smoothing_ = "probabilities" if has_zeros else "logits", 0.0
         self.method_, calibrator, self.selection_ = _methods.fit(
             self.method,
             key_of(self.random_state),
             indices,
-            _predictions.floored(logs),
+            self._prepared(logs),
+            self.input_type_,
             of_kind(weights, sample_weight),
             None if groups is None else np.asarray(groups)[rows],
         )
@@ -142,8 +153,7 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
     def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
         """Returns the logarithms of `predict_proba`, exact where that underflows."""
         check_is_fitted(self)
-        logs = _predictions.floored(self._smoothed(self._raw(X)))
-        return _methods.apply(self.calibrator_, logs)
+        return _methods.apply(self.calibrator_, self._prepared(self._raw(X)), self.input_type_)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Returns calibrated probabilities, with a column for each of `classes_`."""
@@ -189,22 +199,22 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         if routing_is_on():
             routed = process_routing(self, "fit", sample_weight=weights, groups=groups, **params)
             return routed["estimator"]["fit"], {"groups": groups, **routed["cv"]["split"]}
-        if weights is not None and has_fit_parameter(self.estimator, "sample_weight"):
-            params = params | {"sample_weight": weights}
-        elif weights is not None and not any(key.endswith("sample_weight") for key in params):
+        is_placed = any(key.endswith("sample_weight") for key in params)
+        if weights is not None and not (is_placed or fit_keyword(self.estimator, "sample_weight")):
             warnings.warn(
                 f"{type(self.estimator).__name__}.fit has no sample_weight, so only the calibrator "
-                "is weighted. For a Pipeline, also pass step__sample_weight.",
+                "is weighted.",
                 stacklevel=3,
             )
+        params = for_fit(self.estimator, params, sample_weight=weights, groups=groups)
         return params, {"groups": groups}
 
-    def _indices(self, labels: np.ndarray, live: np.ndarray) -> np.ndarray:
+    def _indices(self, labels: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """The column of each label."""
         if len(self.classes_) < 2:
             raise InputError("There is only one class.", argument="y", fault=Fault.ONE_CLASS)
         indices = columns_of(labels, self.classes_)
-        if (unknown := np.flatnonzero((indices < 0) & live)).size:
+        if (unknown := np.flatnonzero((indices < 0) & counted)).size:
             raise InputError(
                 f"y has the label {labels[unknown[0]]} in row {unknown[0]}, but the classifier "
                 f"knows only {self.classes_}.",
@@ -244,15 +254,10 @@ class CalibratedClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         own = _predictions.log_probabilities_of(self.estimator_, X)
         return aligned(self.estimator_, own, self.classes_, -np.inf)
 
-    def _smoothed(self, logs: np.ndarray) -> np.ndarray:
-        return np.logaddexp(logs, np.log(self.smoothing_)) if self.smoothing_ else logs
-
-
-def _smoothing(logs: np.ndarray) -> float:
-    """Half a vote, for a classifier that gives zeros. At eps they would dominate the fit."""
-    is_zero = logs == -np.inf
-    least = logs.min(where=~is_zero, initial=0)
-    return float(np.exp(least) / 2) if is_zero.any() and least > _predictions.LOG_EPS else 0.0
+    def _prepared(self, logs: np.ndarray) -> np.ndarray:
+        if self.smoothing_:  # Only in 0.2.0's pickles, which added this to every probability.
+            return np.logaddexp(logs, np.log(self.smoothing_))
+        return _predictions.finite(logs) if self.input_type_ == "logits" else logs
 
 
 def _from_fit_to(method: str) -> MethodMapping:

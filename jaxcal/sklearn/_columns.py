@@ -3,29 +3,27 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxcal import Caution, Fault, InputError
-from jaxcal.sklearn._arrays import columns_of, warn
-from jaxcal.sklearn._predictions import in_unit_range, is_distribution
+from jaxcal import Fault, InputError
+from jaxcal.sklearn._arrays import columns_of
 
 
 def detect(values: np.ndarray) -> str:
-    """Whether `(n, k)` values are "probabilities" or "logits"."""
-    if values.shape[1] == 1 or (is_valid := is_distribution(values)).all():
-        return "probabilities"
-    if in_unit_range(values).all() and is_valid.mean() > 0.5:
-        warn(
-            "X looks like probabilities, but some rows do not sum to 1, so it is read as logits. "
-            "Normalise the rows, or state input_type.",
-            Caution.GUESSED_INPUT,
-        )
-    return "logits"
+    """Whether `(n, k)` values are meant as "probabilities" or "logits".
+
+    Most rows decide, so that jaxcal refuses a bad row, sigmoids that do not sum to 1, and
+    percentages. As logits, each of those would give a wrong answer and no error.
+    """
+    rows = values[values.min(axis=1) >= 0]
+    like_probabilities = (rows.max(axis=1) <= 1) | (rows.sum(axis=1).round() == 100)
+    are_most = 2 * like_probabilities.sum() >= len(values)
+    return "probabilities" if are_most or values.shape[1] == 1 else "logits"
 
 
 def name(
-    stated: ArrayLike | None, labels: np.ndarray, live: np.ndarray, columns: int
+    stated: ArrayLike | None, labels: np.ndarray, counted: np.ndarray, columns: int
 ) -> np.ndarray:
     """The class of each column: as stated, or else the only reading that fits the labels."""
-    present = np.unique(labels[live])
+    present = np.unique(labels[counted])
     if (
         present.dtype.kind == "f"
         and not (np.isfinite(present) & (present == present.round())).all()

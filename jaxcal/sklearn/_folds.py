@@ -7,9 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn import get_config
 from sklearn.base import BaseEstimator, clone
+from sklearn.feature_selection import RFECV
 from sklearn.model_selection import BaseCrossValidator
+from sklearn.model_selection._search import BaseSearchCV
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, get_tags, indexable
 from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import has_fit_parameter
 
 from jaxcal.sklearn._arrays import columns_of
 
@@ -35,6 +39,25 @@ class HeldOut(NamedTuple):
 def routing_is_on() -> bool:
     """Whether scikit-learn's metadata routing is enabled."""
     return bool(get_config()["enable_metadata_routing"])
+
+
+def fit_keyword(estimator: BaseEstimator, name: str) -> str | None:
+    """What `fit` calls "sample_weight" or "groups" without routing, or None if it takes none."""
+    if isinstance(estimator, Pipeline):
+        step, last = estimator.steps[-1]
+        inner = fit_keyword(last, name)
+        return inner and f"{step}__{inner}"
+    if name == "groups" and isinstance(estimator, BaseSearchCV | RFECV):
+        return name
+    if isinstance(estimator, BaseSearchCV):
+        return fit_keyword(estimator.estimator, name)
+    return name if has_fit_parameter(estimator, name) else None
+
+
+def for_fit(estimator: BaseEstimator, params: Mapping[str, Any], **metadata: Any) -> dict[str, Any]:
+    """`params`, and whatever of `metadata` is given and the estimator's `fit` takes."""
+    given = {fit_keyword(estimator, k): v for k, v in metadata.items() if v is not None}
+    return {keyword: value for keyword, value in given.items() if keyword} | dict(params)
 
 
 def aligned(

@@ -1,12 +1,13 @@
 """Fitting and applying a method, given in any of the ways that `CalibratedClassifier` takes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import jaxcal
+from jaxcal.sklearn._arrays import Weights
 from jaxcal.sklearn._predictions import normalised
 
 Fit = Callable[..., jaxcal.Calibrator]
@@ -39,38 +40,49 @@ def fit(
     key: jax.Array,
     y: np.ndarray,
     logs: np.ndarray,
-    weights: np.ndarray | jaxcal.SamplingWeights,
+    input_type: str,
+    weights: Weights,
     groups: np.ndarray | None,
 ) -> Fitted:
     """Fits the method to log-probabilities: each class against the rest, if it is binary."""
-    chosen = resolved(method)
+    chosen, data = resolved(method), _scores(logs, input_type) | {"sample_weight": weights}
     if isinstance(chosen, jaxcal.Method):
         if chosen.suits(logs.shape[1]) or not chosen.calibrator.binary_only:
-            return Fitted(chosen.name, chosen.fit(y, logits=logs, sample_weight=weights))
+            return Fitted(chosen.name, chosen.fit(y, **data))
         each = [
-            chosen.fit(y == column, logits=log_odds, sample_weight=weights)
+            chosen.fit(y == column, **_scores(log_odds, input_type), sample_weight=weights)
             for column, log_odds in enumerate(_against_the_rest(logs).T)
         ]
         return Fitted(chosen.name, each)
     if callable(chosen):
-        calibrator = chosen(y, logits=logs, sample_weight=weights)
+        calibrator = chosen(y, **data)
         if not isinstance(calibrator, jaxcal.Calibrator):
             raise TypeError(f"method must return a jaxcal.Calibrator, got {calibrator!r}.")
         return Fitted(type(calibrator).__name__, calibrator)
-    selection = jaxcal.select_calibrator(
-        key, y, logits=logs, sample_weight=weights, candidates=chosen, groups=groups
-    )
+    selection = jaxcal.select_calibrator(key, y, **data, candidates=chosen, groups=groups)
     return Fitted(selection.name, selection.calibrator, selection)
 
 
-def apply(calibrator: jaxcal.Calibrator | list[jaxcal.Calibrator], logs: np.ndarray) -> np.ndarray:
+def apply(
+    calibrator: jaxcal.Calibrator | list[jaxcal.Calibrator], logs: np.ndarray, input_type: str
+) -> np.ndarray:
     """Calibrated log-probabilities, normalised in float64 so that 1 - 1e-12 stays apart from 1."""
+
+    def calibrated(one: jaxcal.Calibrator, values: np.ndarray) -> np.ndarray:
+        return np.asarray(one.log_probabilities(**_scores(values, input_type)), np.float64)
+
     if isinstance(calibrator, jaxcal.Calibrator):
-        return normalised(np.asarray(calibrator.log_probabilities(logits=logs), np.float64))
-    pairs = zip(calibrator, _against_the_rest(logs).T, strict=True)
-    each = np.array([one.log_probabilities(logits=log_odds) for one, log_odds in pairs], np.float64)
+        return normalised(calibrated(calibrator, logs))
+    each = np.array(list(map(calibrated, calibrator, _against_the_rest(logs).T)))
     # Isotonic curves can give every class 0, which says nothing: the classes then share alike.
     return normalised(np.where((each == -np.inf).all(axis=0), 0, each).T)
+
+
+def _scores(values: np.ndarray, input_type: str) -> dict[str, Any]:
+    """Log-probabilities, or a vector of log-odds, as a keyword of jaxcal's."""
+    if input_type == "logits":
+        return {"logits": values}
+    return {"y_pred": np.exp(values if values.ndim == 2 else -np.logaddexp(0, -values))}
 
 
 def _named(name: str) -> jaxcal.Method:

@@ -11,8 +11,8 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 from sklearn.utils.validation import check_is_fitted
 
 from jaxcal import Fault, InputError
-from jaxcal.sklearn._folds import Splitter, aligned, held_out, routing_is_on
-from jaxcal.sklearn._predictions import floored, log_probabilities_of, probabilities_of
+from jaxcal.sklearn._folds import Splitter, aligned, fit_keyword, for_fit, held_out, routing_is_on
+from jaxcal.sklearn._predictions import finite, log_probabilities_of, probabilities_of
 
 
 class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
@@ -27,7 +27,7 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         cv: A number of stratified folds, a splitter or a list of splits. Each row must be held
             out exactly once.
         n_jobs: How many folds to fit at once.
-        log: Give log-probabilities, which a calibrator reads as logits and never clips. They come
+        log: Give log-probabilities, which a calibrator reads as logits. They come
             from `predict_log_proba` where a probability underflows, and one of 0 is floored.
 
     Attributes:
@@ -61,7 +61,7 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         self.log = log
 
     def fit(self, X: ArrayLike, y: ArrayLike, **params: Any) -> Self:
-        """Trains on all rows. `params` are for the classifier's `fit`, but `groups` is for `cv`."""
+        """Trains on all rows. `params` go to the classifier's `fit`, and `groups` to `cv`."""
         if not hasattr(self.estimator, "predict_proba"):
             raise TypeError(f"estimator must have predict_proba, and {self.estimator!r} does not.")
         self.estimator_ = clone(self.estimator).fit(X, y, **self._route(params)[0])
@@ -92,13 +92,13 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
                 argument="cv",
                 fault=Fault.FOLDS,
             )
-        return floored(held.values[order]) if self.log else held.values[order]
+        return finite(held.values[order]) if self.log else held.values[order]
 
     def transform(self, X: ArrayLike) -> np.ndarray:
         """Returns the probabilities of the clone trained on all rows."""
         check_is_fitted(self)
         model = self.estimator_
-        own = floored(log_probabilities_of(model, X)) if self.log else probabilities_of(model, X)
+        own = finite(log_probabilities_of(model, X)) if self.log else probabilities_of(model, X)
         return aligned(model, own, self.classes_, 0)
 
     @property
@@ -137,5 +137,8 @@ class OutOfFoldProbabilities(MetaEstimatorMixin, TransformerMixin, BaseEstimator
         if routing_is_on():
             routed = process_routing(self, "fit", **params)
             return routed["estimator"]["fit"], routed["cv"]["split"]
-        rest = {name: value for name, value in params.items() if name != "groups"}
-        return rest, {"groups": params.get("groups")}
+        rest = dict(params)
+        metadata = {"groups": rest.pop("groups", None)}
+        if fit_keyword(self.estimator, "sample_weight"):
+            metadata["sample_weight"] = rest.pop("sample_weight", None)
+        return for_fit(self.estimator, rest, **metadata), {"groups": metadata["groups"]}

@@ -4,13 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-import jaxcal
 from jaxcal import Fault, InputError
-from jaxcal.sklearn._arrays import warn
 
-EPS = float(np.finfo(np.float64).eps)
-LOG_EPS = float(np.log(EPS))
-_VALUE_SLACK, _ROW_SLACK = 1e-3, 0.03  # The rounding noise that jaxcal accepts.
+EPS = float(np.finfo(np.float64).eps)  # Below this, a probability computed as 1 - p is lost.
+_LOG_EPS = float(np.log(EPS))
 
 
 def probabilities_of(classifier: BaseEstimator, X: ArrayLike) -> np.ndarray:
@@ -28,7 +25,7 @@ def logs_of(classifier: BaseEstimator, X: ArrayLike, probabilities: np.ndarray) 
     if is_tiny.any() and hasattr(classifier, "predict_log_proba"):
         with np.errstate(divide="ignore"):
             own = _checked(classifier, "predict_log_proba", classifier.predict_log_proba(X))
-        logs = np.where(is_tiny & (own < LOG_EPS), own, logs)
+        logs = np.where(is_tiny & (own < _LOG_EPS), own, logs)
     if (logs == -np.inf).any() and hasattr(classifier, "decision_function"):
         own = normalised(_scores_of(classifier, X))
         if own.shape == logs.shape and np.allclose(np.exp(own), probabilities, atol=1e-6):
@@ -39,27 +36,8 @@ def logs_of(classifier: BaseEstimator, X: ArrayLike, probabilities: np.ndarray) 
 def log_probabilities_of(classifier: BaseEstimator, X: ArrayLike) -> np.ndarray:
     """The classifier's log-probabilities, or the log-softmax of its scores if it has none."""
     if hasattr(classifier, "predict_proba"):
-        probabilities = probabilities_of(classifier, X)
-        if not (is_valid := is_distribution(probabilities)).all():
-            raise InputError(
-                f"predict_proba of {classifier!r} gave {probabilities[is_valid.argmin()]}, which "
-                "is not a distribution.",
-                argument="estimator",
-                fault=Fault.NOT_PROBABILITY,
-            )
-        return logs_of(classifier, X, probabilities)
+        return logs_of(classifier, X, probabilities_of(classifier, X))
     return normalised(_checked(classifier, "decision_function", _scores_of(classifier, X)))
-
-
-def in_unit_range(values: np.ndarray) -> np.ndarray:
-    """Whether each row lies in [0, 1], give or take rounding."""
-    return (values.min(axis=1) >= -_VALUE_SLACK) & (values.max(axis=1) <= 1 + _VALUE_SLACK)
-
-
-def is_distribution(values: np.ndarray) -> np.ndarray:
-    """Whether each row holds probabilities that sum to 1, give or take rounding."""
-    in_range = in_unit_range(values)
-    return in_range & (np.abs(values.sum(axis=1, where=in_range[:, None]) - 1) <= _ROW_SLACK)
 
 
 def log(probabilities: np.ndarray) -> np.ndarray:
@@ -79,32 +57,38 @@ def normalised(logits: np.ndarray) -> np.ndarray:
         return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
-def floored(logs: np.ndarray) -> np.ndarray:
-    """Raises -inf to log(eps), or to the least of its row if that is lower, to keep their order."""
+def finite(logs: np.ndarray) -> np.ndarray:
+    """Log-probabilities to pass as logits, in which -inf would rule a class out for good.
+
+    It becomes log(eps), or the least of its row if that is lower, which keeps their order.
+    """
     is_zero = logs == -np.inf
-    return np.where(is_zero, logs.min(axis=1, keepdims=True, where=~is_zero, initial=LOG_EPS), logs)
-
-
-def warn_of_floor(logs: np.ndarray, indices: np.ndarray, live: np.ndarray) -> None:
-    """Warns if `floored` will raise the true label of a row that counts."""
-    if (logs[live, indices[live]] == -np.inf).any():
-        warn(
-            "A true label has probability 0, which was floored at eps = 2.2e-16 or below, so the "
-            "result depends on that floor. Use a model that gives finite log-probabilities.",
-            jaxcal.Caution.FLOOR,
-        )
-
-
-def has_tails(probabilities: np.ndarray, logs: np.ndarray) -> bool:
-    """Whether valid rows have finite `logs` that jaxcal's floor under probabilities would lose."""
-    return bool(
-        ((logs < LOG_EPS) & (logs > -np.inf)).any() and is_distribution(probabilities).all()
-    )
+    least = logs.min(axis=1, keepdims=True, where=~is_zero, initial=_LOG_EPS)
+    return np.where(is_zero, least, logs)
 
 
 def _scores_of(classifier: BaseEstimator, X: ArrayLike) -> np.ndarray:
+    """`decision_function`, with a column for each class."""
     scores = np.asarray(classifier.decision_function(X), np.float64)
-    return two_columns(scores.ravel()) if scores.shape[1:] in ((), (1,)) else scores
+    if scores.shape[1:] in ((), (1,)):
+        return two_columns(scores.ravel())
+    if not _scores_pairs(classifier):
+        return scores
+    classes = len(classifier.classes_)
+    # As SVC's "ovr" does: count each class's wins, and break ties by the sum of its margins.
+    first, second = np.eye(classes)[np.array(np.triu_indices(classes, 1))]
+    margins = scores @ (first - second)
+    return (scores >= 0) @ first + (scores < 0) @ second + margins / (3 * (abs(margins) + 1))
+
+
+def _scores_pairs(classifier: BaseEstimator) -> bool:
+    """Whether `decision_function` has a column for each pair of classes, through any wrapper."""
+    if hasattr(classifier, "steps"):
+        return _scores_pairs(classifier.steps[-1][1])
+    for name in ("best_estimator_", "final_estimator_", "estimator_"):
+        if hasattr(classifier, name):
+            return _scores_pairs(getattr(classifier, name))
+    return getattr(classifier, "decision_function_shape", None) == "ovo"
 
 
 def _checked(classifier: BaseEstimator, method: str, output: ArrayLike) -> np.ndarray:

@@ -14,6 +14,7 @@ import jaxcal
 from jaxcal import Fault, InputError
 from jaxcal.sklearn import _columns, _predictions
 from jaxcal.sklearn._arrays import Weights, columns_of, of_kind, read_targets
+from jaxcal.sklearn._predictions import EPS
 
 _KEYWORDS = {"probabilities": "y_pred", "logits": "logits"}
 
@@ -23,10 +24,10 @@ class Scaling(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     input_type: str
     classes: ArrayLike | None
-    _clips = False  # Whether the calibrator has a clip of its own for probabilities.
-    _reads_tails = False  # Whether probabilities below eps count. In 0.1.0's pickles they do not.
+    _clips = False  # Whether the calibrator's formula has a clip of its own.
+    _reads_tails = False  # Whether probabilities below eps go round the calibrator's floor.
 
-    def _fit_calibrator(self, y_true: np.ndarray, **data: Any) -> jaxcal.Calibrator:
+    def _fit_calibrator(self, y_true: np.ndarray, overlap: bool, **data: Any) -> jaxcal.Calibrator:
         raise NotImplementedError
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: Weights = None) -> Self:
@@ -35,7 +36,7 @@ class Scaling(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         Args:
             X: Predictions: `(n,)` or `(n, 1)` for the second of two classes, else `(n, k)`.
             y: Labels, as numbers or strings.
-            sample_weight: Weights, which count rows; a boolean mask; or `jaxcal.SamplingWeights`.
+            sample_weight: Weights or a boolean mask. Whole numbers count rows.
         """
         with contextlib.suppress(AttributeError):
             delattr(self, "calibrator_")  # A fit that fails must not leave half of the last.
@@ -53,20 +54,20 @@ class Scaling(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             )
         values = self._read(X, reset=True).reshape(-1, self.n_features_in_)
         labels, weights = read_targets(values, y, sample_weight)
-        live = weights != 0
+        counted = weights != 0
         self.input_type_ = (
-            _columns.detect(values[live]) if self.input_type == "auto" else self.input_type
+            _columns.detect(values[counted]) if self.input_type == "auto" else self.input_type
         )
         values = self._by_class(values)
-        self.classes_ = _columns.name(self.classes, labels, live, values.shape[1])
+        self.classes_ = _columns.name(self.classes, labels, counted, values.shape[1])
         indices, data = columns_of(labels, self.classes_), {_KEYWORDS[self.input_type_]: values}
-        self._reads_tails = not self._clips and self.input_type_ == "probabilities"
-        if (logs := self._logs_with_tails(values, live)) is not None:
-            _predictions.warn_of_floor(logs, indices, live)
-            data = {"logits": _predictions.floored(logs)}
+        overlap = bool((values[counted, indices[counted]] < values[counted].max(axis=1)).any())
+        # Without a zero to place, a floor would only tie the small probabilities of new rows.
+        has_floor = self._clips or self.input_type_ == "logits" or (values[counted] <= 0).any()
+        self._reads_tails = not has_floor
         with self._explaining():
             fitted = self._fit_calibrator(
-                indices, **data, sample_weight=of_kind(weights, sample_weight)
+                indices, overlap, **data, sample_weight=of_kind(weights, sample_weight)
             )
         self.calibrator_ = fitted
         return self
@@ -114,22 +115,13 @@ class Scaling(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         given = self._read(X, reset=False)
         values = self._by_class(given.reshape(len(given), -1))
-        data = {_KEYWORDS[self.input_type_]: values}
-        if (logs := self._logs_with_tails(values)) is not None:
-            data = {"logits": _predictions.floored(logs)}
+        calibrate = self.calibrator_.log_probabilities
         with self._explaining():
-            calibrated = self.calibrator_.log_probabilities(**data)
+            logs = np.array(calibrate(**{_KEYWORDS[self.input_type_]: values}), np.float64)
+        if self._reads_tails and (rows := ((values > 0) & (values < EPS)).any(axis=1)).any():
+            logs[rows] = calibrate(logits=_predictions.finite(_predictions.log(values[rows])))
         # Normalising in float64 recovers 1 - 1e-12 from its small complement.
-        return _predictions.normalised(np.asarray(calibrated, np.float64)), given.shape
-
-    def _logs_with_tails(
-        self, values: np.ndarray, live: np.ndarray | slice = slice(None)
-    ) -> np.ndarray | None:
-        """The logarithms of probabilities, if the floor at eps would lose some of them."""
-        if not self._reads_tails:
-            return None
-        logs = _predictions.log(values)
-        return logs if _predictions.has_tails(values[live], logs[live]) else None
+        return _predictions.normalised(logs), given.shape
 
     def _read(self, X: ArrayLike, *, reset: bool) -> np.ndarray:
         """`X` in float64. Its values are left to jaxcal, which takes `-inf` as a mask."""

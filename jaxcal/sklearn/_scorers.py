@@ -16,7 +16,7 @@ from sklearn.utils.multiclass import unique_labels
 
 import jaxcal
 from jaxcal.sklearn import _predictions
-from jaxcal.sklearn._arrays import Weights, columns_of, read_targets
+from jaxcal.sklearn._arrays import Weights, columns_of, of_kind, read_targets
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -37,21 +37,20 @@ class _Scorer:
         """Scores a fitted classifier. A class that it never saw has probability 0."""
         p = _predictions.probabilities_of(estimator, X)
         labels, weights = read_targets(p, y_true, sample_weight)
-        classes, live = np.asarray(estimator.classes_).tolist(), weights != 0
-        if (unseen := labels[(columns_of(labels, classes) < 0) & live]).size:
+        classes, counted = np.asarray(estimator.classes_).tolist(), weights != 0
+        if (unseen := labels[(columns_of(labels, classes) < 0) & counted]).size:
             # unique_labels refuses what cannot be a class: NaN, fractions, numbers among names.
             classes += sorted(set(unique_labels(classes, unseen).tolist()) - set(classes))
         y = columns_of(labels, classes)
         # A lone column would be read as the chance of a second class.
         missing = (0, 0), (0, max(len(classes), 2) - p.shape[1])
-        # The scale of the weights means nothing to a score in scikit-learn.
-        w = weights if (weights == weights.round()).all() else jaxcal.SamplingWeights(weights)
-        if self._loss is not _calibration_error:
-            logs = np.pad(_predictions.logs_of(estimator, X, p), missing, constant_values=-np.inf)
-            if _predictions.has_tails(p[live], logs[live]):
-                _predictions.warn_of_floor(logs, y, live)
-                return -float(self._loss(y, logits=_predictions.floored(logs), sample_weight=w))
-        return -float(self._loss(y, np.pad(p, missing), sample_weight=w))
+        logs = np.pad(_predictions.logs_of(estimator, X, p), missing, constant_values=-np.inf)
+        p, w = np.pad(p, missing), of_kind(weights, sample_weight)
+        p = np.where(p == 0, np.exp(logs), p)
+        underflows = ((p == 0) & (logs > -np.inf))[counted].any()
+        if underflows and (logs[counted, y[counted]] > -np.inf).all():
+            return -float(self._loss(y, logits=logs, sample_weight=w))
+        return -float(self._loss(y, p, sample_weight=w))
 
     def set_score_request(self, *, sample_weight: bool | str | None) -> Self:
         """Returns a copy that, under metadata routing, takes weights, declines or renames them.
@@ -76,10 +75,7 @@ class _Scorer:
         return self._name
 
 
-def _calibration_error(y: np.ndarray, p: np.ndarray, *, sample_weight: Weights) -> jax.Array:
-    """Judges the second class of two, as scikit-learn does, and otherwise the top label."""
-    judged = p[:, 1] if p.shape[1] == 2 else p
-    return jaxcal.calibration_error(y, judged, sample_weight=sample_weight)
+_calibration_error = jaxcal.calibration_error  # As earlier releases' pickles name it.
 
 
 def _intercept_refinement(y: np.ndarray, p: np.ndarray | None = None, **data: Any) -> jax.Array:
@@ -105,5 +101,5 @@ calibration_loss_scorer = _Scorer("calibration_loss_scorer", jaxcal.calibration_
 With `ts_refinement_scorer` it adds up to minus the log loss.
 """
 
-calibration_error_scorer = _Scorer("calibration_error_scorer", _calibration_error)
+calibration_error_scorer = _Scorer("calibration_error_scorer", jaxcal.calibration_error)
 """Minus `jaxcal.calibration_error`: of `classes_[1]` if binary, else of the top label."""

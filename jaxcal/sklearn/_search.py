@@ -96,7 +96,6 @@ def correct_search(
         warn(
             f"The search's refit chose candidate {search.best_index_}. These corrections are for "
             f"choosing the highest score, which is candidate {best}'s.",
-            Caution.GUESSED_INPUT,
         )
     repeats = np.split(scores, getattr(search.cv, "n_repeats", 1))
     if _overlaps(search.cv):

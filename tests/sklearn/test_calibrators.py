@@ -2,7 +2,6 @@ import importlib
 import pickle
 import sys
 
-import jax
 import numpy as np
 import pytest
 from scipy import special
@@ -74,6 +73,8 @@ class TestCalibrators:
         scaling = TemperatureScaling().fit(P2[:, 1], Y2)
         tail = special.expit(np.log(1e-12) / scaling.temperature_)
         assert 1 - scaling.predict([1 - 1e-12])[0] == pytest.approx(tail, rel=1e-3)
+        deep = np.log(1e-60) / scaling.temperature_
+        assert scaling.predict_log_proba([1e-60, 0.5])[:, 1] == close([deep, np.log(0.5)])
 
     def test_infinite_logits_are_masks(self):
         scaling = TemperatureScaling(input_type="logits").fit(S, Y2)
@@ -130,26 +131,42 @@ class TestCalibrators:
             fresh.predict(P2)
         jaxcal.save_calibration(tmp_path / "config.json", {"head": scaling.calibrator_})
         loaded = jaxcal.load_calibration(tmp_path / "config.json")["head"]
-        assert jax.tree.leaves(loaded) == close(np.array(jax.tree.leaves(scaling.calibrator_)))
+        assert np.asarray(loaded(P2)) == close(scaling.predict(P2))
 
 
-def test_probabilities_with_a_bad_row_are_warned_of():
-    rng = np.random.default_rng(0)
-    p = rng.dirichlet(np.ones(3), 200)
-    y = rng.multinomial(1, p).argmax(axis=1)
-    p[5] = 0
-    with pytest.warns(jaxcal.CalibrationWarning, match="looks like probabilities"):
-        assert TemperatureScaling().fit(p, y).input_type_ == "logits"
+@pytest.mark.parametrize(
+    ("X", "row"),
+    [
+        (np.r_[P[:5], [[0, 0, 0]], P[6:]], 5),
+        (np.r_[P[:5], [[0.1, 7, -2]], P[6:]], 5),
+        (special.expit(Z + 1), 0),
+        (100 * P, 0),
+    ],
+    ids=["a row's sum is off", "a row is out of range", "sigmoids", "percentages"],
+)
+def test_what_is_nearly_probabilities_is_refused_and_not_read_as_logits(X, row):
+    with pytest.raises(jaxcal.InputError, match="See input_type") as caught:
+        TemperatureScaling().fit(X, Y)
+    assert (caught.value.fault, caught.value.row) == (jaxcal.Fault.NOT_PROBABILITY, row)
 
 
-def test_weights_count_rows_unless_they_are_sampling_weights():
-    tiny = np.full(len(Y2), 1e-5)
-    with pytest.warns(jaxcal.CalibrationWarning) as caught:
-        counted = PlattScaling().fit(P2, Y2, tiny)
-    assert caught[0].message.cause == jaxcal.Caution.WEIGHTS_AS_COUNTS
-    assert (counted.a_, counted.b_) == close(oracles.platt(Y2, S, w=tiny))
-    sampled = PlattScaling().fit(P2, Y2, jaxcal.SamplingWeights(tiny))
-    assert (sampled.a_, sampled.b_) == close(oracles.platt(Y2, S))
+def test_only_the_scale_of_counts_matters():
+    tiny, tens = np.full(len(Y2), 1e-5), np.full(len(Y2), 10)
+    for weights, counts in [
+        (tiny, None),
+        (jaxcal.SamplingWeights(tens), None),
+        (tens, tens),
+        (jaxcal.Counts(tiny), tiny),
+    ]:
+        scaling = PlattScaling().fit(P2, Y2, weights)
+        assert (scaling.a_, scaling.b_) == close(oracles.platt(Y2, S, w=counts))
+
+
+def test_the_temperature_is_exact_with_one_mistake_and_finite_with_none():
+    y = np.int32(S > 0)
+    assert 0.01 < TemperatureScaling().fit(P2, y).temperature_ < 1
+    y[np.argsort(abs(S))[40]] ^= 1
+    assert TemperatureScaling().fit(P2, y).temperature_ == close(oracles.temperature(y, S))
 
 
 def test_an_error_keeps_its_fields_and_names_x():

@@ -1,3 +1,4 @@
+import functools
 import pickle
 
 import jax
@@ -13,9 +14,9 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
-from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.model_selection import (
+    GridSearchCV,
     GroupKFold,
     KFold,
     RepeatedKFold,
@@ -27,6 +28,8 @@ from sklearn.model_selection import (
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 import jaxcal
 from jaxcal.sklearn import CalibratedClassifier, ts_refinement_scorer
@@ -36,11 +39,12 @@ from tests.sklearn.problems import NAMES, P2, Y2, Echo, P, S, W, Y, Z, close, di
 GROUPS = np.arange(len(Y)) % 40
 TWICE = np.c_[Z, Z]  # Naive Bayes counts the evidence twice, and is overconfident.
 TWICE2 = np.c_[S, S]
+EXACT = functools.partial(jaxcal.fit_temperature, guard=False)
 
 
 def scaled(estimator=None, cv=2, **options):
     estimator = GaussianNB() if estimator is None else estimator
-    return CalibratedClassifier(estimator, "temperature", cv, **options)
+    return CalibratedClassifier(estimator, EXACT, cv, **options)
 
 
 def held_logs(X=TWICE, y=Y, cv=2, **options):
@@ -59,7 +63,7 @@ class TestFitting:
         z = GaussianNB().fit(TWICE, Y).predict_log_proba(TWICE) / temperature
         restored = pickle.loads(pickle.dumps(model))
         assert is_classifier(model)
-        assert (model.method_, model.selection_, model.smoothing_) == ("temperature", None, 0)
+        assert (model.selection_, model.input_type_) == (None, "logits")
         assert float(model.calibrator_.temperature) == close(temperature)
         assert restored.predict_proba(X) == close(special.softmax(z, axis=1))
         assert restored.predict(X).tolist() == NAMES[z.argmax(axis=1)].tolist()
@@ -91,15 +95,40 @@ class TestFitting:
         expected = theirs.fit(sparse.csr_array(X), y).predict_proba(X)
         assert ours.predict_proba(X) == pytest.approx(expected, abs=1e-4)
 
-    def test_zeros_get_half_a_vote(self):
+    def test_the_fit_learns_where_a_forests_zeros_belong(self):
         forest = RandomForestClassifier(5, random_state=0)
         model = scaled(forest).fit(Z, Y)
         held = cross_val_predict(forest, Z, Y, cv=2, method="predict_proba")
         assert (held[np.arange(len(Y)), Y] == 0).any()
-        assert model.smoothing_ == close(0.1)
-        z = np.log(forest.fit(Z, Y).predict_proba(Z) + 0.1)
-        temperature = oracles.temperature(Y, np.log(held + 0.1))
-        assert model.predict_proba(Z) == close(special.softmax(z / temperature, axis=1))
+        floor = float(model.calibrator_.eps)
+        assert model.input_type_ == "probabilities"
+        assert 1e-3 < floor < 0.2
+        z = np.log(np.maximum(forest.fit(Z, Y).predict_proba(Z), floor))
+        temperature = oracles.temperature(Y, np.log(np.maximum(held, floor)))
+        expected = special.softmax(z / temperature, axis=1)
+        assert model.predict_proba(Z) == pytest.approx(expected, abs=2e-3)
+
+    def test_a_zero_that_the_fit_never_saw_is_no_certainty(self):
+        model = scaled(frozen([0, 1, 2])).fit(P, Y)
+        assert (model.predict_proba([[1, 0, 0]]) > 0).all()
+
+    @pytest.mark.parametrize("classes", [3, 4])
+    @pytest.mark.parametrize(
+        "wrap",
+        [
+            lambda svc, y: svc,
+            lambda svc, y: make_pipeline(StandardScaler(), GridSearchCV(svc, {"C": [1]}, cv=2)),
+            lambda svc, y: FrozenEstimator(make_pipeline(svc).fit(Z, y)),
+        ],
+        ids=["bare", "nested", "frozen"],
+    )
+    def test_scores_of_one_class_against_another(self, wrap, classes):
+        y = np.where(Z[:, 0] > 2, classes - 1, Y)
+        pairs, rest = (
+            scaled(wrap(SVC(decision_function_shape=shape), y)).fit(Z, y)
+            for shape in ("ovo", "ovr")
+        )
+        assert pairs.predict_proba(Z) == close(rest.predict_proba(Z))
 
     def test_a_class_missing_from_a_training_fold(self):
         y = np.r_[0, 0, Y2[2:] + 1]
@@ -152,7 +181,7 @@ class TestFitting:
             (scaled(), (Z, S), ValueError, "Unknown label type"),
             (scaled(), (Z, Y, W[1:]), jaxcal.InputError, "sample_weight has shape"),
             (scaled(frozen([0, 1])), (P2, Y), jaxcal.InputError, "label 2 in row"),
-            (scaled(frozen([0, 1, 2])), (Z, Y), jaxcal.InputError, "not a distribution"),
+            (scaled(frozen([0, 1, 2])), (Z, Y), jaxcal.InputError, "y_pred"),
             (scaled(frozen([0, 1, 2])), (P, Y, -W), jaxcal.InputError, "sample_weight"),
             (scaled(FrozenEstimator(GaussianNB())), (Z, Y), NotFittedError, "not fitted"),
             (CalibratedClassifier(GaussianNB(), "plat"), (Z, Y), jaxcal.InputError, "platt"),
@@ -200,9 +229,31 @@ class TestWeightsAndGroups:
     def test_a_classifier_that_takes_no_weights(self):
         with pytest.warns(UserWarning, match="only the calibrator is weighted"):
             scaled(KNeighborsClassifier()).fit(Z, Y, W)
-        model = scaled(make_pipeline(GaussianNB())).fit(TWICE, Y, W, gaussiannb__sample_weight=W)
+
+    @pytest.mark.parametrize(
+        ("estimator", "params"),
+        [
+            (make_pipeline(GaussianNB()), {}),
+            (make_pipeline(GaussianNB()), {"gaussiannb__sample_weight": W}),
+            (make_pipeline("passthrough", make_pipeline(GaussianNB())), {}),
+            (GridSearchCV(make_pipeline(GaussianNB()), {}, cv=2), {}),
+        ],
+    )
+    def test_weights_reach_a_pipelines_classifier(self, estimator, params):
+        model = scaled(estimator).fit(TWICE, Y, W, **params)
         expected = oracles.temperature(Y, held_logs(params={"sample_weight": W}), W)
         assert float(model.calibrator_.temperature) == close(expected)
+        weighted = GaussianNB().fit(TWICE, Y, W)
+        assert model.estimator_.predict_proba(TWICE) == close(weighted.predict_proba(TWICE))
+
+    @pytest.mark.parametrize("routed", [False, True])
+    @pytest.mark.parametrize("wrap", [lambda search: search, make_pipeline])
+    def test_groups_reach_an_inner_search(self, wrap, routed):
+        search = GridSearchCV(GaussianNB(), {}, cv=GroupKFold(2))  # It raises without groups.
+        with sklearn.config_context(enable_metadata_routing=routed):
+            model = scaled(wrap(search)).fit(TWICE, Y, groups=GROUPS)
+        held = held_logs(cv=StratifiedGroupKFold(2), groups=GROUPS)
+        assert float(model.calibrator_.temperature) == close(oracles.temperature(Y, held))
 
 
 class Prior(jaxcal.Calibrator):
@@ -233,7 +284,10 @@ class TestMethods:
 
     def test_a_binary_method_takes_each_class_against_the_rest(self):
         model = CalibratedClassifier(frozen(NAMES), "isotonic").fit(P, NAMES[Y])
-        each = np.array([IsotonicRegression().fit_transform(P[:, j], j == Y) for j in range(3)])
+        odds = special.logit(P).T
+        each = np.array(
+            [jaxcal.fit_isotonic(j == Y, logits=s)(logits=s) for j, s in enumerate(odds)]
+        )
         assert len(model.calibrator_) == 3
         assert model.predict_proba(P) == close((each / each.sum(axis=0)).T)
 

@@ -75,6 +75,11 @@ class TestOutOfFold:
         assert model["b"].temperature_ == close(oracles.temperature(Y, np.log(held), W))
         assert model["a"].transform(Z) == close(GaussianNB().fit(Z, Y, W).predict_proba(Z))
 
+    def test_weights_and_groups_reach_a_pipeline_in_a_search(self):
+        search = GridSearchCV(make_pipeline(GaussianNB()), {}, cv=GroupKFold(2))
+        step = OutOfFoldProbabilities(search).fit(Z, Y, sample_weight=W, groups=Y2)
+        assert step.transform(Z) == close(GaussianNB().fit(Z, Y, W).predict_proba(Z))
+
     def test_columns_are_sorted_whatever_the_classifier_does(self):
         step = OutOfFoldProbabilities(Echo(NAMES[[2, 0, 1]]))
         np.testing.assert_array_equal(step.fit_transform(P[:, [2, 0, 1]], NAMES[Y]), P)
@@ -117,7 +122,9 @@ def test_a_pipeline_reads_probabilities_below_eps(log):
     temperature = oracles.temperature(y, held)
     assert model.fit(X, y)[-1].temperature_ == close(temperature)
     z = MultinomialNB().fit(X, y).predict_log_proba(X)
-    assert model.predict_log_proba(X) == close(special.log_softmax(z / temperature, axis=1))
+    seen = z > held[held > np.log(np.finfo(float).tiny)].min()  # Below lies the learned floor.
+    expected = special.log_softmax(z / temperature, axis=1)
+    assert model.predict_log_proba(X)[seen] == close(expected[seen])
 
 
 @pytest.mark.parametrize("scoring", ["roc_auc", "average_precision"])

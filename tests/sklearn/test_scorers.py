@@ -160,23 +160,22 @@ class TestLogProbabilities:
 
     def test_scores_that_are_not_logits_do_not_replace_zeros(self):
         model = SGDClassifier("modified_huber", random_state=0).fit(S[:, None], Y2)
-        model.coef_, model.intercept_ = np.array([[1.0]]), np.zeros(1)
-        z = oracles.to_logits(model.predict_proba(S[:, None]))
+        model.coef_, model.intercept_ = np.array([[1.01 / abs(S[(S > 0) != Y2]).max()]]), 0
+        p = model.predict_proba(S[:, None])
         with pytest.warns(jaxcal.CalibrationWarning, match="probability 0"):
             found = ts_refinement_scorer(model, S[:, None], Y2)
+        z = oracles.to_logits(p)
+        z[(p == 0) & (p[np.arange(len(p)), Y2] > 0)[:, None]] = -1e4
         assert found == close(-oracles.decomposition(Y2, z)[1])
 
-    @pytest.mark.parametrize("tail", [-5, -100], ids=["no tail", "a tail"])
-    def test_the_log_of_zero_on_a_true_label_is_floored(self, tail):
+    def test_only_a_row_whose_true_label_has_zero_is_floored(self):
         logs, y = np.log(P), Y.copy()
-        logs[:2], y[:2] = [[0, -np.inf, -np.inf], [0, tail, -np.inf]], [1, 0]
-        logs = special.log_softmax(logs, axis=1)
-        floored = np.where(logs == -np.inf, np.log(np.finfo(float).eps), logs)
-        floored[1, 2] = min(floored[1, 2], tail)
+        logs[:2], y[:2] = [[0, -np.inf, -np.inf], [0, -100, -np.inf]], 1
         with pytest.warns(jaxcal.CalibrationWarning) as caught:
             found = ts_refinement_scorer(Logs([0, 1, 2]).fit(), logs, y)
-        assert [w.message.cause for w in caught] == [jaxcal.Caution.FLOOR]
-        assert found == close(-oracles.decomposition(y, floored)[1])
+        assert [w.message.cause for w in caught] == [jaxcal.Caution.INFINITE_LOSS]
+        logs[0, 1:], logs[1, 2] = np.log(np.finfo(float).eps), -1e4
+        assert found == close(-oracles.decomposition(y, logs)[1])
 
     def test_a_tail_does_not_hide_invalid_probabilities(self):
         p = np.r_[[[1, 1e-30, 1e-30], [0.9, 0.9, 0.9]], P[2:]]
