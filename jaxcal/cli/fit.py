@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import compiling, console, fitters, measures, messages
+from jaxcal.cli import compiling, console, messages
 from jaxcal.cli.dataset import Dataset
 from jaxcal.cli.flags import Flags
 from jaxcal.cli.predictions import Rows
@@ -30,7 +31,7 @@ def run(*, flags: Flags, method: str, head: str, config: str, top_label: bool) -
         if method != AUTO and not top_label:
             _require_suitable(method, data)
         rows = data.whole(model)
-        if data.rows >= measures.LARGE:
+        if data.rows >= 1_000_000:
             console.say(f"fitting {data.rows:,} rows")
         with messages.warnings_about(model.name), data.blaming(model):
             fitted = rows.as_binary() if top_label and flags.predicted is None else rows
@@ -60,7 +61,7 @@ def _require_suitable(name: str, data: Dataset) -> None:
 
 
 def _choose(data: Dataset, rows: Rows) -> tuple[str, jaxcal.Calibrator, str]:
-    choice = jaxcal.select_calibrator(fitters.key(), **measures.grouped(data, rows))
+    choice = jaxcal.select_calibrator(jax.random.key(0), **data.arguments(rows), groups=data.groups)
     losses, errors, statuses = map(
         np.asarray, (choice.cv_losses, choice.standard_errors, choice.statuses)
     )

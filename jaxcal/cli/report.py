@@ -1,216 +1,143 @@
-"""`jaxcal report`: how well saved predictions are calibrated, and which model is best."""
+"""`jaxcal report`: hands saved predictions to `jaxcal.report.assess`, and words it with flags."""
 
+import dataclasses
 import json
 import math
+import shlex
+import sys
+import time
+import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import jaxcal
-from jaxcal.cli import (
-    compiling,
-    conclusion,
-    console,
-    fitters,
-    layout,
-    means,
-    measures,
-    messages,
-    pictures,
-)
+from jaxcal._extras import needs
+from jaxcal._files import replacing
+from jaxcal.cli import console, pictures
 from jaxcal.cli.dataset import Dataset
-from jaxcal.cli.fitters import FOLDS, Decomposition
-from jaxcal.cli.flags import Flags
-from jaxcal.cli.labels import as_text
-from jaxcal.cli.measures import Measures, Plan
-from jaxcal.cli.messages import PredictionError
+from jaxcal.cli.flags import Flags, option
+from jaxcal.cli.predictions import Model
+from jaxcal.cli.sources import MB
+from jaxcal.report import Report, assess
 
-_DETAILS = (
-    "intervals",
-    "differences",
-    "summary",
-    "subgroups",
-    "is_shifted",
-    "optimal_bias",
-    "refinement_loss_with_intercept",
-)
-
-_Outcome = Measures | PredictionError
+_PROGRESS_SECONDS = 5.0
 
 
-def run(*, flags: Flags, intercept: bool, as_json: bool, plot: str | None) -> None:
-    """Prints the report. The arguments are the command's flags."""
-    with flags.sources(whole=intercept) as sources:
-        if plot is not None:
-            pictures.prepare(plot, "plot")
-        data = Dataset(flags, sources, "leave out --intercept" if intercept else None)
-        compiling.expect(data.rows * data.classes)
-        outcomes = _measure_each(_plan(data, intercept))
-        usable = {i: found for i, found in enumerate(outcomes) if isinstance(found, Measures)}
-        best = _least({i: found.parts for i, found in usable.items()})
-        shifted = _with_intercepts(data, usable)
-        subject = _least(shifted) if shifted else best
+class _OnDisk:
+    """Rows that are read only when they are sliced."""
 
-        entries = [_entry(data, i, outcome, shifted.get(i)) for i, outcome in enumerate(outcomes)]
-        _add_intervals(entries, usable, best, data)
-        report: dict[str, Any] = {
-            "labels": flags.labels,
-            "rows": data.rows,
-            "classes": data.classes,
-            "class_names": data.class_names,
-            "top_label": data.classes > 2 or flags.predicted is not None,
-            "dropped_rows": data.dropped,
-            "intercept": intercept,
-            "files": entries,
-            "best": _selection(data, usable, best, subject) if len(outcomes) > 1 else None,
-        }
-        report["conclusion"] = conclusion.conclude(data, report, subject)
-        text = json.dumps(report, indent=2, allow_nan=False) if as_json else layout.text(report)
-        console.show(text)
-        if plot is not None:
-            parts = shifted.get(subject, usable[subject].parts)
-            pictures.save_report(plot, data, report, subject, parts)
+    def __init__(self, data: Dataset, model: Model, field: str) -> None:
+        self._data, self._model, self._field = data, model, field
+        self.shape = (data.rows,) if model.is_binary else (data.rows, data.classes)
+        self.nbytes = model.array.megabytes * MB
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        start, stop, _ = rows.indices(self._data.rows)
+        return np.asarray(getattr(self._data.read(self._model, start, stop), self._field))
 
 
-def _plan(data: Dataset, intercept: bool) -> Plan:
-    folds = None
-    if len(data.models) > 1:
-        units = data.rows if data.groups is None else int(data.groups.max()) + 1
-        if units < FOLDS:
-            name, kind = (data.flags.groups, "groups") if data.flags.groups else (None, "rows")
-            raise ValueError(
-                f"{name or data.flags.labels}: comparing models needs {FOLDS} {kind} or more, got "
-                f"{units}."
-            )
-        if any(map(data.is_streamed, data.models)):
-            folds = fitters.folds_of(data)
-    return Plan(data, intercept, means.blocks_of(data), folds)
-
-
-def _measure_each(plan: Plan) -> list[_Outcome]:
-    outcomes: list[_Outcome] = []
-    models = plan.data.models
-    for number, model in enumerate(models, 1):
-        if (is_streamed := plan.data.is_streamed(model)) or len(models) > 1:
-            verb = "streaming" if is_streamed else "reading"
-            console.say(f"{verb} {model.name} ({number} of {len(models)})")
-        try:
-            outcomes.append(measures.measure(plan, model))
-        except PredictionError as error:
-            if len(models) == 1:
-                raise
-            console.say(f"warning: {error}")
-            outcomes.append(PredictionError(error.origin, error.cause))  # Without frames' arrays.
-    if not any(isinstance(outcome, Measures) for outcome in outcomes):
-        raise ValueError(f"every model is invalid. The first is {outcomes[0]}")
-    return outcomes
-
-
-def _least(decompositions: dict[int, Decomposition]) -> int:
-    return min(decompositions, key=lambda i: float(decompositions[i]["refinement_loss"]))
-
-
-def _with_intercepts(data: Dataset, usable: dict[int, Measures]) -> dict[int, Decomposition]:
-    """Every model's decomposition with an intercept, if any model needs one and all can have it."""
-    models = {i: data.models[i] for i in usable}
-    if any(map(data.is_streamed, models.values())):
-        return {}
-    if not any(found.is_shifted for found in usable.values()):
-        return {}
-    return {i: measures.with_intercept(data, model) for i, model in models.items()}
-
-
-def _entry(
-    data: Dataset, index: int, found: _Outcome, shifted: Decomposition | None
-) -> dict[str, Any]:
-    model = data.models[index]
-    entry = {"file": model.name, "streamed": data.is_streamed(model), "status": "INVALID_INPUT"}
-    entry |= dict.fromkeys(["error", *layout.METRICS, *_DETAILS])
-    if isinstance(found, PredictionError):
-        return entry | {"error": found.cause}
-    values = found.blocks.overall() | found.parts | {"calibration_error": found.calibration_error}
-    entry |= {key: _plain(values[key]) for key in layout.METRICS}
-    summary = _summary(found.summary)
-    return entry | {
-        "status": jaxcal.Status(int(found.parts["status"])).name,
-        "summary": summary and {"rows": found.summary_rows} | summary,
-        "subgroups": _subgroups(data, found),
-        "is_shifted": found.is_shifted,
-        "optimal_bias": _plain(found.parts.get("optimal_bias")),
-        "refinement_loss_with_intercept": shifted and _plain(shifted["refinement_loss"]),
-    }
-
-
-def _summary(summary: measures.Summary | None) -> Any:
-    return summary and _plain(summary) | {"status": jaxcal.Status(int(summary["status"])).name}
-
-
-def _subgroups(data: Dataset, found: Measures) -> list[dict[str, Any]] | None:
-    if data.subgroups is None or found.subgroups is None:
-        return None
-    counts, entries = np.bincount(data.subgroups.codes), []
-    for i, (name, scores) in enumerate(
-        zip(data.subgroups.values, found.subgroups.means(), strict=True)
-    ):
-        values = dict(zip(means.SCORES, _plain(scores), strict=True))
-        del values["refinement_loss"]  # It is at the temperature of all rows.
-        entry = {"name": as_text(name), "rows": int(counts[i]), **values}
-        entries.append(entry | {"summary": _summary(found.subgroup_summaries[i])})
-    return entries
-
-
-def _add_intervals(
-    entries: list[dict[str, Any]], usable: dict[int, Measures], best: int, data: Dataset
+def run(
+    *, flags: Flags, intercept: bool, as_json: bool, plot: str | None, html: str | None
 ) -> None:
-    blocks = [found.blocks for found in usable.values()]
-    subject = data.flags.groups or data.flags.labels
-    try:
-        with messages.warnings_about(subject):
-            estimates = means.intervals(data, blocks, list(usable).index(best))
-    except jaxcal.InputError:
-        console.say(f"warning: {subject}: there are too few rows or groups for intervals.")
-        return
-    for index, (own, differences) in zip(usable, estimates, strict=True):
-        # Where every row scores alike, as with no mistakes, resampling cannot say how sure that is.
-        entries[index]["intervals"] = {
-            key: _plain(x) if x.high - x.low > 1e-5 * abs(x.value) else None
-            for key, x in own.items()
-        }
-        if index != best:
-            entries[index]["differences"] = _plain(differences)
+    """Prints the report, and saves its picture and its page. The arguments are the flags."""
+    if plot is not None:
+        pictures.prepare(plot, "plot")
+    if html is not None:
+        _prepare_page(html)
+    with flags.sources() as sources:
+        data = Dataset(flags, sources)
+        report = _in_terms_of_flags(_assess(data, intercept), data)
+    figures = report.to_dict()
+    console.show(json.dumps(figures, indent=2, allow_nan=False) if as_json else str(report))
+    if plot is not None:
+        pictures.save(report.to_figure(), plot)
+    if html is not None:
+        page = report.to_html()
+        with replacing(html, overwrite=True) as draft:
+            draft.write_text(page, encoding="utf-8")
 
 
-def _selection(
-    data: Dataset, usable: dict[int, Measures], best: int, with_intercept: int
-) -> dict[str, Any]:
-    scores = {i: found.score for i, found in usable.items() if found.score is not None}
-    for index, score in scores.items():
-        # A separable rival wins some draws, and brings the huge loss of its held-out mistake.
-        status = jaxcal.Status(int(score.fold_status))
-        matters = index == best or status == jaxcal.Status.SEPARABLE
-        if matters and status > usable[index].parts["status"]:
-            console.say(
-                f"warning: {data.models[index].name}: {status.name} without one of the folds, so "
-                "the corrected loss is unreliable. Use more rows."
-            )
-    console.say(f"correcting for the choice among {len(usable)} models")
-    with messages.collecting():  # Its warnings are said above, by name.
-        choice = jaxcal.select_from_scores(fitters.key(), list(scores.values()))
-    return {
-        "index": best,
-        "file": data.models[best].name,
-        "corrected_loss": _plain(choice.corrected_loss),
-        "interval": _plain(choice.interval),
-        "index_with_intercept": None if with_intercept == best else with_intercept,
+def _prepare_page(path: str) -> None:
+    with needs("html"):
+        import jinja2  # noqa: F401
+        import matplotlib  # noqa: F401
+    pictures.require_place(path, ("html", "htm"), "a page needs the suffix .html")
+
+
+def _assess(data: Dataset, intercept: bool) -> Report:
+    flags, first = data.flags, data.models[0]
+    models = {model.name: _OnDisk(data, model, "values") for model in data.models}
+    for model in data.models:
+        model.warn_if_probabilities(models[model.name][:100])
+    is_soft = data.read(first, 0, 1).labels.ndim == 2
+    predictions: dict[str, Any] = {flags.keyword: models}
+    with data.blaming(first):
+        return assess(
+            _OnDisk(data, first, "labels") if is_soft else data.strata(),
+            **predictions,
+            sample_weight=None if data.weights.dtype == bool else data.weighted(data.weights),
+            groups=data.groups,
+            by={
+                name: types.SimpleNamespace(categories=found.values, codes=found.codes)
+                for name, found in data.subgroups.items()
+            },
+            class_names=data.class_names,
+            graded=flags.predicted is not None,
+            intercept=intercept or "auto",
+            max_memory=flags.max_memory,
+            progress=None if sys.stderr and sys.stderr.isatty() else _logging(),
+        )
+
+
+def _logging() -> Callable[[str], None]:
+    """Progress for a log: a line every few seconds."""
+    last = time.monotonic()
+
+    def tell(step: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _PROGRESS_SECONDS:
+            console.say(step)
+            last = time.monotonic()
+
+    return tell
+
+
+def _in_terms_of_flags(report: Report, data: Dataset) -> Report:
+    figures, models = report.to_dict(), {model.name: model for model in data.models}
+    for entry in figures["files"]:
+        if entry["file"] in report.errors:
+            try:
+                with data.blaming(models[entry["file"]]):
+                    raise report.errors[entry["file"]]
+            except ValueError as error:
+                console.say(f"warning: {error}")
+                entry["error"] = getattr(error, "cause", str(error))
+    close = figures["conclusion"]
+    if close["method"]:
+        close["command"] = _fit_command(data, models[figures["files"][close["index"]]["file"]])
+    if close["findings"] == ["reversed"]:
+        for key in ("advice", "text"):
+            close[key] += " Name that class with --positive."
+    figures |= {"labels": data.flags.labels, "dropped_rows": data.dropped}
+    return report.updated(**figures | {"inputs": _inputs(data.flags)})
+
+
+def _inputs(flags: Flags) -> dict[str, str]:
+    words = flags.words(flags.models[0])
+    words += [word for name in flags.models[1:] for word in option(flags.flag, name)]
+    words += [word for name in flags.by for word in option("--by", name)]
+    inputs = {
+        "File": flags.file,
+        "Labels": flags.labels,
+        "Logits" if flags.is_logits else "Probabilities": ", ".join(flags.models),
+        "Command": shlex.join(["jaxcal", "report", *words]),
     }
+    return {name: value for name, value in inputs.items() if value}
 
 
-def _plain(value: Any) -> Any:
-    """Numbers, estimates and arrays as standard JSON, where what is not finite is null."""
-    if isinstance(value, jaxcal.Estimate):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {key: _plain(entry) for key, entry in value.items()}
-    if np.ndim(value):
-        return [_plain(entry) for entry in np.asarray(value)]
-    return float(value) if value is not None and math.isfinite(value) else None
+def _fit_command(data: Dataset, model: Model) -> str:
+    needed = max(data.flags.max_memory, math.ceil(data.most_megabytes(model)) + 1)
+    words = dataclasses.replace(data.flags, max_memory=needed).words(model.name)
+    words += ["--method", "auto", *option("--head", model.name), "--config", "config.json"]
+    return shlex.join(["jaxcal", "fit", *words])

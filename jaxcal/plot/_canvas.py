@@ -4,15 +4,19 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from matplotlib import font_manager, rcParams
 from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+
+from jaxcal._text import printable
 
 # Okabe and Ito's colours, which colour-blind readers tell apart. Raw comes first, then calibrated.
 COLOURS = ("#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 RAW, CALIBRATED, NEUTRAL = COLOURS[0], COLOURS[1], "#777777"
 
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+# matplotlib's own font has no Chinese, Japanese or Korean, so it falls back on one of these.
+_WIDE_FONTS = ("Noto Sans CJK", "PingFang", "Microsoft YaHei", "WenQuanYi", "Noto Serif CJK")
 _LINE = 40  # Characters. A longer name would squeeze the axes to nothing.
 
 Handle = Artist | tuple[Artist, ...]
@@ -28,9 +32,16 @@ def axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     return fresh
 
 
+def literal() -> dict[str, Any]:
+    """The properties of text that is shown as it is, in any script that has a font here."""
+    installed = sorted({font.name for font in font_manager.fontManager.ttflist})
+    wide = [name for start in _WIDE_FONTS for name in installed if name.startswith(start)]
+    return {"parse_math": False, "usetex": False, "family": [*rcParams["font.family"], *wide[:1]]}
+
+
 def text(name: object) -> str:
-    """Words that a font can draw: a file's name may hold a lone surrogate."""
-    return str(name).encode(errors="backslashreplace").decode()
+    """Words that a font can draw and an SVG can hold: no lone surrogate or control character."""
+    return "\n".join(map(printable, str(name).split("\n")))
 
 
 def wrapped(name: object) -> str:
@@ -48,4 +59,4 @@ def legend(ax: Axes, entries: Sequence[tuple[Handle, object]], location: Any) ->
     """Adds a legend of literal text: matplotlib would parse `$` and drop a leading `_`."""
     drawn = ax.legend([handle for handle, _ in entries], ["-"] * len(entries), loc=location)
     for label, (_, name) in zip(drawn.get_texts(), entries, strict=True):
-        label.set(text=wrapped(name), fontsize="small", **LITERAL)
+        label.set(text=wrapped(name), fontsize="small", **literal())

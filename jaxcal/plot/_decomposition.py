@@ -76,10 +76,10 @@ def decomposition_curve(
     if named:
         every = -(-len(x) // _MOST_NAMED_STEPS)
         slanted: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
-        ax.set_xticks(x[::every], _canvas.texts(names[::every]), **slanted, **_canvas.LITERAL)
+        ax.set_xticks(x[::every], _canvas.texts(names[::every]), **slanted, **_canvas.literal())
     elif given.dtype.kind != "f" and ax.get_xscale() == "linear":
         ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
-    ax.set_xlabel(_canvas.text(xlabel), **_canvas.LITERAL)
+    ax.set_xlabel(_canvas.text(xlabel), **_canvas.literal())
     ax.set_ylabel("Log loss")
     _canvas.legend(ax, [*lines, (gap, "Calibration loss"), *minima], "best")
     return ax

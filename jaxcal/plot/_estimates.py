@@ -79,6 +79,7 @@ def subgroup_estimates(
     *,
     metric: str | None = None,
     reference: float | None = None,
+    marked: Iterable[bool] | None = None,
     xlabel: str = "Estimate",
     ax: Axes | None = None,
 ) -> Axes:
@@ -93,6 +94,7 @@ def subgroup_estimates(
         names: A name for each subgroup: `np.unique(by)`. By default "Group 0" and so on.
         metric: The entry to draw, if the metric returned a dict or a named tuple.
         reference: Where to draw a dashed line, such as 1 for a calibration slope.
+        marked: Whether to draw each subgroup in the colour that stands out.
         xlabel: What the estimates are of.
         ax: The axes to draw on. By default, those of a new figure.
 
@@ -112,7 +114,7 @@ def subgroup_estimates(
     if not isinstance(result, jaxcal.BootstrapInterval | jaxcal.Estimate):
         values = _column(result, metric)
         rows = list(map(_Row, _names(names, len(values), "Group"), values))
-        return _draw(rows, xlabel, ax, reference)
+        return _draw(_marking(rows, marked), xlabel, ax, reference)
     values, low, high = (_column(x, metric) for x in (result.value, result.low, result.high))
     rows = [
         _Row(name, x, (a, b), note=f"{x:.3g} ({a:.3g} to {b:.3g})")
@@ -120,7 +122,7 @@ def subgroup_estimates(
             _names(names, len(values), "Group"), values, low, high, strict=True
         )
     ]
-    ax = _draw(rows, xlabel, ax, reference)
+    ax = _draw(_marking(rows, marked), xlabel, ax, reference)
     widths = np.sort((high - low)[high > low])
     if widths.size and (wide := high - low > _WIDE * widths[(widths.size - 1) // 2]).any():
         shown = np.r_[values, low[~wide], high[~wide], np.nan if reference is None else reference]
@@ -191,6 +193,11 @@ def selection_estimates(
     return _draw(rows, f"Estimate for the best ({winner})", ax)
 
 
+def _marking(rows: list[_Row], marked: Iterable[bool] | None) -> list[_Row]:
+    pairs = zip(rows, [False] * len(rows) if marked is None else marked, strict=True)
+    return [row._replace(color=_canvas.RAW) if is_marked else row for row, is_marked in pairs]
+
+
 def _draw(rows: list[_Row], xlabel: str, ax: Axes | None, reference: float | None = None) -> Axes:
     lines = sum(row.name.count("\n") + 1 for row in rows)
     ax = _canvas.axes(ax, (6.8, min(1.2 + 0.3 * lines, 60)))
@@ -209,9 +216,9 @@ def _draw(rows: list[_Row], xlabel: str, ax: Axes | None, reference: float | Non
             va="center",
             fontsize="small",
         )
-    ax.set_yticks(range(len(rows)), [row.name for row in rows], **_canvas.LITERAL)
+    ax.set_yticks(range(len(rows)), [row.name for row in rows], **_canvas.literal())
     ax.set_ylim(len(rows) - 0.4, -0.6)
-    ax.set_xlabel(_canvas.text(xlabel), **_canvas.LITERAL)
+    ax.set_xlabel(_canvas.text(xlabel), **_canvas.literal())
     ax.margins(x=0.1)
     if ax.get_xscale() == "linear":
         ax.locator_params(axis="x", nbins=6)

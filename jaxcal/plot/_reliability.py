@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -10,12 +10,14 @@ from matplotlib.axes import Axes
 
 import jaxcal
 from jaxcal import Fault, InputError
-from jaxcal.plot import _canvas
+from jaxcal.plot import _canvas, _smoothing
 
-_Z_95 = 1.959964
 _EXTREME = 0.05  # A linear axis cannot resolve probabilities this close to 0 or 1.
 _STRIP_TOP, _STRIP_BOTTOM = 0.03, 0.24  # Below the lowest frequency, as shares of the axis.
+_HISTOGRAM_BINS = 40
 _TICK_CHARACTERS = 44  # How many fit along an axis.
+
+_Curve = jaxcal.ReliabilityCurve | jaxcal.BootstrapInterval
 
 
 class _Bins(NamedTuple):
@@ -25,6 +27,7 @@ class _Bins(NamedTuple):
     frequency: np.ndarray
     counts: np.ndarray
     edges: np.ndarray
+    band: np.ndarray | None = None
 
     def filled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The confidence, frequency and count of the bins that are not empty."""
@@ -33,8 +36,8 @@ class _Bins(NamedTuple):
 
 
 def reliability_diagram(
-    curve: jaxcal.ReliabilityCurve | Mapping[str, jaxcal.ReliabilityCurve],
-    calibrated: jaxcal.ReliabilityCurve | None = None,
+    curve: _Curve | Mapping[str, _Curve],
+    calibrated: _Curve | None = None,
     *,
     labels: Sequence[str] = ("Before", "After"),
     scale: Literal["linear", "logit", "auto"] = "linear",
@@ -43,7 +46,9 @@ def reliability_diagram(
     """Draws observed frequency against predicted probability, above the count of each bin.
 
     A calibrated model follows the diagonal. The band is each bin's 95% Wilson interval, with
-    weights counted as rows. Empty bins are left out.
+    weights counted as rows. For rows that are not independent, pass the result of
+    `jaxcal.bootstrap` on `jaxcal.reliability_curve` with `groups`: the band then covers its
+    interval too. Empty bins are left out.
 
     When events are rare, make the curves with `strategy="quantile"` and draw them with
     `scale="logit"`. There a shift of the logits is a line parallel to the diagonal, and a
@@ -75,12 +80,7 @@ def reliability_diagram(
         'Forest'
     """
     names, curves = _read_curves(curve, calibrated, labels)
-    if scale not in ("linear", "logit", "auto"):
-        raise InputError(
-            f"scale must be 'linear', 'logit' or 'auto', got {scale!r}.",
-            argument="scale",
-            fault=Fault.OPTION,
-        )
+    _check_scale(scale)
     is_logit = any(map(_is_extreme, curves)) if scale == "auto" else scale == "logit"
 
     ax = _canvas.axes(ax, (5.2, 5.8))
@@ -92,7 +92,11 @@ def reliability_diagram(
     entries: list[tuple[_canvas.Handle, object]] = []
     for name, bins, (color, marker) in zip(names, curves, styles, strict=False):
         confidence, frequency, counts = bins.filled()
-        x, y, low, high = np.clip([confidence, frequency, *_wilson(frequency, counts)], *ends)
+        low, high = _smoothing.wilson(frequency, counts)
+        if bins.band is not None:
+            resampled = bins.band[:, bins.counts > 0]
+            low, high = np.fmin(low, resampled[0]), np.fmax(high, resampled[1])
+        x, y, low, high = np.clip([confidence, frequency, low, high], *ends)
         band = ax.fill_between(x, low, high, color=color, alpha=shade, linewidth=0)
         if len(x) == 1:  # A band through one point has no width.
             ax.vlines(x, low, high, color=color, alpha=0.3, linewidth=6)
@@ -107,6 +111,87 @@ def reliability_diagram(
             strip.stairs(bins.counts, bins.edges, color=color, fill=True, alpha=shade, linewidth=0)
             strip.stairs(bins.counts, bins.edges, color=color)
         entries.append(((band, line), name))
+    _canvas.legend(ax, [*entries, (diagonal, "Perfect calibration")], "upper left")
+    return ax
+
+
+def smooth_reliability_diagram(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    scale: Literal["linear", "logit", "auto"] = "auto",
+    ax: Axes | None = None,
+) -> Axes:
+    """Draws a smooth calibration curve with a 95% band, above a histogram of the predictions.
+
+    Each point is the mean outcome against the mean prediction in a moving window, and the band
+    is that point's Wilson interval, widened for `groups` and for sampling weights. A dozen
+    distinct predictions or fewer are drawn as they are.
+
+    Args:
+        y_true: Labels, `(n,)`; or a dict like `y_pred`, if each model has its own.
+        y_pred: Probabilities: `(n,)` or `(n, 2)` for the curve of class 1, or `(n, k)` for that of
+            the top label. Or a dict of those by the name of each model.
+        sample_weight: `jaxcal.Counts`, or else a mask or sampling weights.
+        groups: An identifier for each row, shared by rows that are not independent.
+        scale: "linear"; "logit", for log-odds on both axes; or "auto", for "logit" if most
+            predictions are within 0.05 of 0 or 1.
+        ax: The axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes. The histogram is in an inset, `ax.child_axes[-1]`.
+
+    Example:
+        >>> from jaxcal import plot
+        >>> ax = plot.smooth_reliability_diagram([0, 0, 1, 0], {"Forest": [0.2, 0.2, 0.8, 0.8]})
+        >>> ax.lines[1].get_xydata().tolist()
+        [[0.2, 0.0], [0.8, 0.5]]
+    """
+    _check_scale(scale)
+    named = y_pred if isinstance(y_pred, Mapping) else {"Model": y_pred}
+    labels = y_true if isinstance(y_true, Mapping) else dict.fromkeys(named, y_true)
+    forecasts = [_forecasts(labels[name], named[name], sample_weight) for name in named]
+    given = getattr(sample_weight, "w", 1.0 if sample_weight is None else sample_weight)
+    weights = np.broadcast_to(np.asarray(given, float), len(forecasts[0][0]))
+    kept, are_counts = weights > 0, isinstance(sample_weight, jaxcal.Counts)
+    if groups is not None and np.shape(groups) != kept.shape:
+        message = f"groups has shape {np.shape(groups)}, but there are {len(kept)} rows."
+        raise InputError(message, argument="groups", fault=Fault.SHAPE)
+    codes = None if groups is None else np.unique(np.asarray(groups)[kept], return_inverse=True)[1]
+    weights = weights[kept] / (1 if are_counts else weights[kept].mean())
+    forecasts = [(y[kept], p[kept]) for y, p in forecasts]
+
+    nearest = [np.minimum(p, 1 - p) for _, p in forecasts]
+    crowded = any(np.sum(x[x > 0] < _EXTREME) > np.sum(x > 0) / 2 for x in nearest)
+    is_logit = crowded if scale == "auto" else scale == "logit"
+    ends, ahead, back = (0.0, 1.0), np.asarray, np.asarray
+    if is_logit:  # The axes stop at a tenth of an event in all the rows.
+        least, ahead, back = 0.1 / max(weights.sum(), 10), _logit, _expit
+        reached = [np.r_[np.quantile(p, [0.001, 0.999]), y.mean()] for y, p in forecasts]
+        span = _logit(np.clip([np.min(reached), np.max(reached)], least, 1 - least))
+        ends = tuple(_expit(span + np.array([-0.5, 0.5])))
+    edges = np.linspace(*ahead(np.array(ends)), _HISTOGRAM_BINS + 1)
+    places = [ahead(np.clip(p, *ends)) for _, p in forecasts]
+    counts = [np.histogram(np.clip(x, *edges[[0, -1]]), edges, weights=weights)[0] for x in places]
+
+    ax = _canvas.axes(ax, (5.2, 5.8))
+    strip = _lay_out(ax, ends, is_logit, np.concatenate(counts))
+    (diagonal,) = ax.plot(ends, ends, "--", color=_canvas.NEUTRAL, linewidth=1)
+    entries: list[tuple[_canvas.Handle, object]] = []
+    for i, (name, color) in enumerate(zip(named, itertools.cycle(_canvas.COLOURS), strict=False)):
+        curve = _smoothing.smoothed(*forecasts[i], places[i], weights, are_counts, codes)
+        x, y, low, high = np.clip(curve, *ends)
+        if is_discrete := len(np.unique(places[i])) == len(x) < 20:
+            band: Any = ax.vlines(x, low, high, color=color, alpha=0.3, linewidth=5)
+        else:
+            band = ax.fill_between(x, low, high, color=color, alpha=0.16, linewidth=0)
+        y = np.where(y == curve.frequency, y, np.nan)  # No events have no log-odds.
+        (line,) = ax.plot(x, y, color=color, marker="o" if is_discrete else "", markersize=4)
+        strip.stairs(counts[i], back(edges), color=color, fill=True, alpha=0.16, linewidth=0)
+        strip.stairs(counts[i], back(edges), color=color)
+        entries.append((line if is_discrete else (band, line), name))
     _canvas.legend(ax, [*entries, (diagonal, "Perfect calibration")], "upper left")
     return ax
 
@@ -130,6 +215,24 @@ def needs_log_odds(curve: jaxcal.ReliabilityCurve) -> bool:
         True
     """
     return _is_extreme(_read_curve(curve, "curve"))
+
+
+def _check_scale(scale: str) -> None:
+    if scale not in ("linear", "logit", "auto"):
+        message = f"scale must be 'linear', 'logit' or 'auto', got {scale!r}."
+        raise InputError(message, argument="scale", fault=Fault.OPTION)
+
+
+def _forecasts(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The outcomes and the probabilities of class 1, or of the top label, once they are checked."""
+    if jaxcal.row_losses(y_true, y_pred, sample_weight=sample_weight).ndim != 1:
+        message = "y_pred must have one axis of rows. Flatten it, and pass groups."
+        raise InputError(message, argument="y_pred", fault=Fault.SHAPE)
+    y, p = (np.asarray(x, float).reshape(len(x), -1) for x in (y_true, y_pred))
+    if p.shape[1] > 2:
+        y, p = map(np.asarray, jaxcal.top_label(y_true, y_pred, sample_weight=sample_weight))
+        return y.astype(float), p.astype(float)
+    return y[:, -1], np.clip(p[:, -1], 0, 1)
 
 
 def _is_extreme(bins: _Bins) -> bool:
@@ -162,12 +265,16 @@ def _read_curves(
 
 
 def _read_curve(curve: object, name: str) -> _Bins:
+    if isinstance(curve, jaxcal.BootstrapInterval):
+        bins = _read_curve(curve.value, name)
+        return bins._replace(band=np.array([curve.low.frequency, curve.high.frequency]))
     if not isinstance(curve, jaxcal.ReliabilityCurve):
         raise TypeError(
             f"{name} must be a ReliabilityCurve, got {type(curve).__name__}. Make one with "
             "jaxcal.reliability_curve(y_true, y_pred)."
         )
-    bins = _Bins(*(np.asarray(getattr(curve, field), np.float64) for field in _Bins._fields))
+    fields = curve.confidence, curve.frequency, curve.counts, curve.edges
+    bins = _Bins(*(np.asarray(field, np.float64) for field in fields))
     if bins.counts.ndim != 1:
         raise InputError(
             f"{name} is a batch of curves, of shape {bins.counts.shape}. Pass one.",
@@ -179,13 +286,6 @@ def _read_curve(curve: object, name: str) -> _Bins:
             f"{name} has no rows: its input was empty or invalid.", argument=name, fault=Fault.EMPTY
         )
     return bins
-
-
-def _wilson(frequency: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The 95% score interval of a proportion (Wilson, 1927)."""
-    centre = counts * frequency + _Z_95**2 / 2
-    reach = _Z_95 * np.sqrt(counts * frequency * (1 - frequency) + _Z_95**2 / 4)
-    return (centre - reach) / (counts + _Z_95**2), (centre + reach) / (counts + _Z_95**2)
 
 
 def _log_odds_range(curves: list[_Bins]) -> tuple[float, float]:

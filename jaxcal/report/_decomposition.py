@@ -1,0 +1,85 @@
+"""The temperature and intercept of a model, from all its rows at once or from a stream of them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+import jaxcal
+from jaxcal.report._rows import Rows, weighted
+from jaxcal.report._study import Study, counted
+
+FOLDS = 5
+TEMPERATURE_RANGE = (1e-3, 1e3)
+
+Parts = dict[str, Any]
+
+
+class Whole:
+    """For a model in memory. If it is one of several, its fit is also cross-fitted."""
+
+    def __init__(self, study: Study, values: np.ndarray, intercept: bool | str) -> None:
+        self._study, self._values, self._intercept = study, values, intercept
+        self._score: jaxcal.CheckpointScore | None = None
+
+    def add(self, batch: Rows) -> None:
+        """Sees a batch of the first pass."""
+
+    def decompose(self, sample: Rows) -> Parts:
+        rows, intercept = counted(self._study.read(self._values)), self._intercept
+        if len(self._study.models) == 1:
+            return jax.device_get(jaxcal.loss_decomposition(**rows.arguments, intercept=intercept))
+        key = self._study.key
+        self._score = jaxcal.score_checkpoint(key, **rows.grouped, folds=FOLDS, intercept=intercept)
+        return jax.device_get(self._score.decomposition)
+
+    def revisit(self, batch: Rows) -> None:
+        """Sees a batch of the second pass."""
+
+    def score(self) -> jaxcal.CheckpointScore | None:
+        """What the library chooses among models by."""
+        return self._score
+
+
+class Streamed:
+    """For a model that is read in batches. It has the methods of `Whole`."""
+
+    def __init__(self, study: Study, intercept: bool | str) -> None:
+        self._study, self._intercept, self._folds = study, intercept, None
+        self._stream: Any = jaxcal.StreamingDecomposition.empty(TEMPERATURE_RANGE)
+        if len(study.models) > 1:
+            key, rows = jax.random.split(study.key)[0], len(study.weights)
+            self._folds = np.asarray(jaxcal.assign_folds(key, rows, FOLDS, groups=study.groups))
+            self._stream = jaxcal.StreamingCrossFit.empty(FOLDS, TEMPERATURE_RANGE)
+            self._losses = np.zeros(rows, jax.dtypes.canonicalize_dtype(float))
+
+    def add(self, batch: Rows) -> None:
+        if self._folds is None:
+            self._stream = self._stream.update(**batch.arguments)
+            return
+        folds = self._folds[batch.index]
+        for fold in np.unique(folds):
+            self._stream = self._stream.update(int(fold), **batch[folds == fold].arguments)
+
+    def decompose(self, sample: Rows) -> Parts:
+        """A stream fits no intercept. The sample does, and the second pass finds its loss."""
+        parts = dict(jax.device_get(self._stream.compute()))
+        if self._intercept:
+            found = jaxcal.loss_decomposition(**sample.arguments, intercept=self._intercept)
+            if np.any(found["optimal_bias"]):
+                return jax.device_get(dict(found)) | {"refinement_loss": None}
+        return parts
+
+    def revisit(self, batch: Rows) -> None:
+        if self._folds is not None:
+            losses = self._stream.held_out_losses(self._folds[batch.index], **batch.arguments)
+            self._losses[batch.index] = losses
+
+    def score(self) -> jaxcal.CheckpointScore | None:
+        if self._folds is None:
+            return None
+        study = self._study
+        weights = weighted(study.weights, study.are_counts)
+        return self._stream.score(
+            self._losses, self._folds, sample_weight=weights, groups=study.groups
+        )
