@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -17,6 +16,7 @@ from jaxcal._src.base.sharding import compiled, fetch, with_auto_axes
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.passes import diagnosis, faults, tiles
+from jaxcal._src.protocol import batches
 
 T = TypeVar("T")
 
@@ -44,15 +44,21 @@ def apply(calibrator: Map, predictions: Predictions, output: Callable[[Predictio
             argument="calibrator",
             fault=Fault.SHAPE,
         )
-    size = _padded_size(predictions)
+    given, size = predictions, batches.padded_size(predictions)
     if batch and (batch != rows or any(map(padding.stays_put, jax.tree.leaves(calibrator)))):
         size = None
-    if size is None:
-        result, is_invalid = _apply(calibrator, predictions, output)
-        if fetch(is_invalid):
-            raise _fault_in(predictions, rows)
-    else:
-        result = _apply_padded(calibrator, predictions, output, size)
+    if size is not None:
+        given = batches.pad_predictions(predictions, size)
+        if batch:
+            calibrator = jax.tree.map(lambda x: batches.pad(x, len(rows), size), calibrator)
+    result, is_invalid = _apply(calibrator, given, output)
+    if size is not None:
+        result = batches.trim(result, rows)
+    if fetch(is_invalid):
+        is_column = predictions.is_binary and predictions.axis is None
+        error = diagnosis.describe(compiled(_locate, given), rows[:1] if is_column else rows)
+        assert error is not None
+        raise error
     if output is top or predictions.axis in (None, -1):
         return result
     return jnp.moveaxis(result, -1, predictions.axis)
@@ -88,48 +94,6 @@ def top(predictions: Predictions) -> tuple[jax.Array, jax.Array]:
 
 def _below_top(z: jax.Array) -> jax.Array:
     return below(z, jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
-
-
-def _apply_padded(calibrator: Map, predictions: Predictions, output: Any, size: int) -> Any:
-    """Pads and trims on the host. On a few rows that costs more than the map, so it is lean."""
-    rows = predictions.sample_shape
-
-    def pad(x: Any) -> Any:
-        return None if x is None else padding.pad_rows(x, len(rows), size)
-
-    def trim(array: jax.Array) -> jax.Array:
-        if isinstance(array, jax.core.Tracer) or jax.device_count() > 1:
-            if fetch(is_invalid):
-                raise _fault_in(given, rows)
-            return padding.trim_rows(array, rows)
-        host = np.asarray(array)[: math.prod(rows)].reshape(*rows, *array.shape[1:])
-        if math.isnan(host.max()) and fetch(is_invalid):
-            raise _fault_in(given, rows)
-        # This takes a third of the time of device_put, but commits the array to its device.
-        return jax.make_array_from_callback(host.shape, array.sharding, lambda _: host)
-
-    values, log_odds = pad(predictions.values), pad(predictions.log_odds)
-    given = dataclasses.replace(predictions, values=values, log_odds=log_odds)
-    if getattr(calibrator.status, "shape", ()):
-        calibrator = jax.tree.map(pad, calibrator)
-    result, is_invalid = _apply(calibrator, given, output)
-    return tuple(map(trim, result)) if output is top else trim(result)
-
-
-def _fault_in(predictions: Predictions, rows: tuple[int, ...]) -> InputError:
-    is_column = predictions.is_binary and predictions.axis is None
-    error = diagnosis.describe(compiled(_locate, predictions), rows[:1] if is_column else rows)
-    assert error is not None
-    return error
-
-
-def _padded_size(predictions: Predictions) -> int | None:
-    """One of a few sizes for host arrays, or None to leave them. A power of two is always one."""
-    size, rows = padding.padded_size(predictions), predictions.sample_shape
-    if size is None:
-        return None
-    size = min(size, 1 << (math.prod(rows) - 1).bit_length())
-    return None if size == 1 or size in rows else size
 
 
 @functools.partial(bounded_jit, static_argnums=(2,))
