@@ -7,6 +7,7 @@ The rule of choice was developed with the problems of `published` and `familiar`
 test it, so do not tune it on them.
 """
 
+import functools
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,10 +23,11 @@ from benchmarks.harness import Row, Tables, peer
 
 DATA = Path(os.environ.get("JAXCAL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 SPLITS = {100: 5, 1_000: 2, None: 2}  # Random splits for each number of calibration rows.
+NETWORK_SPLITS = {1_000: 3, None: 1}
 FLOOR = 1e-15  # Under every probability that goes into a method or comes out of it.
 AUTOMATIC = "select_calibrator"
 # For each number of classes, inputs are masked up to these lengths, so that few shapes compile.
-_PADDED = {2: (1_536, 8_192, 24_576), 4: (3_072,), 10: (1_536, 8_192)}
+_PADDED = {2: (1_536, 8_192, 24_576), 4: (1_536, 6_144), 10: (1_536, 8_192), 100: (1_024, 6_144)}
 # An R package, its table, the column of labels, and columns that are not features.
 _TABLES = [
     ("DAAG", "spam7", "yesno"),
@@ -71,6 +73,15 @@ def published() -> Iterator[Problem]:
     for forecaster in ("NOAA", "DAFFS"):
         yield problem(f"flares, {forecaster}", flares["rlzC1"], flares[forecaster])
     yield problem("snacks", snacks["true_label"] == snacks["pred_label"], snacks["confidence"])
+
+
+def networks() -> Iterator[Problem]:
+    """Published multiclass predictions of large networks, if they are in `DATA`."""
+    yield from (case for case in published() if case.logits.shape[1] > 2)
+    for name in ("agnews_gpt2", "cifar100_repvgg_a2") if DATA.is_dir() else ():
+        with np.load(DATA / f"{name}.npz") as stored:
+            z = stored["logits"].astype(np.float64)
+            yield problem(name, stored["labels"], np.exp(z - z.max(axis=1, keepdims=True)))
 
 
 def familiar() -> Iterator[Problem]:
@@ -121,6 +132,7 @@ def trained(task: str, X: np.ndarray, y: np.ndarray) -> Iterator[Problem]:
         yield problem(f"{task}, {name}", y, p)
 
 
+@functools.cache
 def peers() -> dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]]:
     """Each peer as a function from labels, logits and new logits to new probabilities."""
     base, calibration = peer("sklearn.base"), peer("sklearn.calibration")
@@ -155,6 +167,7 @@ def peers() -> dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarr
 
     found = {f"scikit-learn {m}": from_sklearn(m) for m in ("sigmoid", "isotonic", "temperature")}
     if probmetrics := peer("probmetrics.calibrators"):
+        # With more than two classes, "logistic" is its structured matrix scaling.
         found |= {f"probmetrics {m}": from_probmetrics(m) for m in ("ts-mix", "logistic")}
     return found
 
@@ -164,17 +177,30 @@ def padded(x: np.ndarray) -> np.ndarray:
     return np.pad(x, [(0, size - len(x)), (0, 0)])
 
 
-def trial(case: Problem, size: int | None, split: int, others: dict[str, Any]) -> dict[str, float]:
-    """Each method's held-out log loss on one random split. The peers need every class in it."""
-    rng, y = np.random.default_rng(split), case.y[:0]
-    while len(np.unique(y)) < case.logits.shape[1]:
+def divided(case: Problem, size: int | None, split: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that calibrate, and those that test. The peers need every class in the first."""
+    rng = np.random.default_rng(split)
+    while True:
         test, pool = np.split(rng.permutation(len(case.y)), [len(case.y) // 3])
-        y, z, new = case.y[pool[:size]], case.logits[pool[:size]], case.logits[test]
+        if len(np.unique(case.y[pool[:size]])) == case.logits.shape[1]:
+            return pool[:size], test
 
-    def loss(q: Any) -> float:
-        chance = np.asarray(q, np.float64)[np.arange(len(test)), case.y[test]]
-        return -np.mean(np.log(np.maximum(chance, FLOOR)))
 
+def held_out_loss(y: np.ndarray, q: Any) -> float:
+    return -np.mean(np.log(np.maximum(np.asarray(q, np.float64)[np.arange(len(y)), y], FLOOR)))
+
+
+def by_peers(case: Problem, size: int | None, split: int) -> dict[str, float]:
+    """Each peer's held-out log loss on one random split."""
+    rows, test = divided(case, size, split)
+    given = case.y[rows], case.logits[rows], case.logits[test]
+    return {name: held_out_loss(case.y[test], predict(*given)) for name, predict in peers().items()}
+
+
+def by_jaxcal(case: Problem, size: int | None, split: int) -> dict[str, float]:
+    """Each method's, and that of the automatic choice."""
+    rows, test = divided(case, size, split)
+    y, z, new = case.y[rows], case.logits[rows], padded(case.logits[test])
     logits = padded(z)
     labels, mask = np.resize(y, len(logits)), np.arange(len(logits)) < len(y)
     found = jaxcal.select_calibrator(
@@ -184,17 +210,27 @@ def trial(case: Problem, size: int | None, split: int, others: dict[str, Any]) -
     for method in jaxcal.Calibrator.methods().values():
         if method.suits(z.shape[1]) and method.name not in fits:
             fits[method.name] = method.fit(labels, logits=logits, sample_weight=mask)
-    losses = {name: loss(fit(logits=padded(new))) for name, fit in fits.items()}
-    losses |= {name: loss(predict(y, z, new)) for name, predict in others.items()}
+    losses = {name: held_out_loss(case.y[test], fit(logits=new)) for name, fit in fits.items()}
     return losses | {AUTOMATIC: losses[found.name]}
 
 
 def trials(cases: list[Problem], sizes: dict[int | None, int]) -> Iterator[Trial]:
-    others = peers()
     for size, splits in sizes.items():
         for case in (case for case in cases if (size or 0) < len(case.y) * 2 / 3):
             for split in range(splits):
-                yield Trial(case.name, size, trial(case, size, split, others))
+                losses = by_jaxcal(case, size, split) | by_peers(case, size, split)
+                yield Trial(case.name, size, losses)
+
+
+def beside_the_best_peer(found: list[Trial]) -> Iterator[Row]:
+    """The mean held-out loss for each problem and size, beside the peer that is best there."""
+    for name, size in dict.fromkeys((each.problem, each.size) for each in found):
+        alike = [each.losses for each in found if (each.problem, each.size) == (name, size)]
+        means = {method: np.mean([each[method] for each in alike]) for method in alike[0]}
+        rival = min(peers(), key=means.__getitem__)
+        row = {"Predictions": name, "Rows": f"{size:,}" if size else "All"}
+        row |= {m: f"{means[m]:.4f}" for m in ("none", "temperature", AUTOMATIC)}
+        yield row | {"Best peer": rival, "Its loss": f"{means[rival]:.4f}"}
 
 
 def table(found: list[Trial]) -> list[Row]:
@@ -240,4 +276,6 @@ def run(quick: bool) -> Tables:
                 some = [case for case in cases if case.logits.shape[1] == classes]
                 title = f"{kind}, {classes} classes, {len(some)} problems: regret in log loss"
                 tables.append((title, table(list(trials(some, {100: 1} if quick else SPLITS)))))
+        if not quick and (found := list(trials(list(networks()), NETWORK_SPLITS))):
+            tables.append(("Networks: held-out log loss", list(beside_the_best_peer(found))))
     yield from tables
