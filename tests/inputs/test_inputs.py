@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from scipy import special
 
@@ -24,6 +25,8 @@ Z2 = np.log(P2)
         (Y[:, None].astype(float), P2 * 1.02),
         (Y.reshape(2, 2), P2.reshape(2, 2, 2)),
         (np.eye(2, dtype=bool)[Y], P2),
+        (pl.Series(Y), pl.Series(P2.tolist())),
+        (Y, pd.Series(list(P2))),
     ],
 )
 def test_forms_of_the_same_data(y, p):
@@ -86,7 +89,7 @@ BAD = [
     ({"y_true": spoil(Y, -1), "y_pred": P2}, "out of range in row 2"),
     ({"y_true": spoil(Y, 2), "y_pred": P2}, "out of range in row 2"),
     ({"y_true": spoil(Y, np.nan), "y_pred": P}, "whole number in row 2"),
-    ({"y_true": spoil(Y, 0.3), "y_pred": P}, "row 2.*soft labels"),
+    ({"y_true": spoil(Y, 1.3), "y_pred": P}, "out of range in row 2"),
     ({"y_true": spoil(Y, 0.3), "y_pred": Y}, "row 2.*swapped"),
     ({"y_true": spoil(P2, [1, 1]), "y_pred": P2}, "distribution in row 2.*jaxcal.Binary"),
 ]

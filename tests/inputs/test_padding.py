@@ -47,7 +47,7 @@ def test_programs_are_dropped_when_there_are_too_many(limit, monkeypatch, tmp_pa
     monkeypatch.setattr(compilation, "_MAPS", tmp_path / "maps")
     monkeypatch.setattr(compilation, "_COUNT_MAPS_EVERY", 4)
     monkeypatch.setattr(compilation, limit, 5)
-    monkeypatch.setattr(compilation, "_programs", [])
+    monkeypatch.setattr(compilation, "_PROGRAMS", compilation._Programs())
     double = compilation.bounded_jit(lambda x: 2 * x)
     client, counts = jax.devices()[0].client, []
     for n in range(1, 30):
@@ -56,13 +56,12 @@ def test_programs_are_dropped_when_there_are_too_many(limit, monkeypatch, tmp_pa
     assert max(counts) - counts[0] <= 6
 
 
-def test_jaxs_own_traces_are_dropped_in_the_end(monkeypatch):
-    for name, value in {"_MOST_PROGRAMS": 2, "_MOST_DROPPED": 5, "_dropped": 0}.items():
-        monkeypatch.setattr(compilation, name, value)
-    monkeypatch.setattr(compilation, "_programs", [])
+def test_the_users_own_programs_are_kept(monkeypatch):
+    monkeypatch.setattr(compilation, "_MOST_PROGRAMS", 2)
+    monkeypatch.setattr(compilation, "_PROGRAMS", compilation._Programs())
     traces = []
-    inner = jax.jit(lambda x: traces.append(x.shape) or 2 * x)  # As a jax.numpy function is.
-    outer = compilation.bounded_jit(lambda x: inner(x[:1]))
+    theirs = jax.jit(lambda x: traces.append(x.shape) or 2 * x)
+    ours = compilation.bounded_jit(lambda x: x[0])
     for n in range(1, 11):
-        assert jax.jit(lambda x: outer(x))(np.ones(n, np.float32)) == 2
-    assert len(traces) == 2
+        assert theirs(ours(np.ones(n, np.float32))) == 2
+    assert len(traces) == 1

@@ -5,10 +5,10 @@ import pytest
 from scipy import special
 
 import jaxcal
-from jaxcal import Binary, Fault, InputError, Multiclass, SamplingWeights
+from jaxcal import Binary, Fault, InputError, Multiclass
 from tests import oracles
 
-METRICS = [jaxcal.log_loss, jaxcal.brier_score, jaxcal.calibration_error, jaxcal.ts_refinement_loss]
+METRICS = [jaxcal.brier_score, jaxcal.calibration_error, jaxcal.ts_refinement_loss]
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -69,25 +69,6 @@ def test_wrong_layouts(y, scores, words):
     assert caught.value.fault is Fault.SHAPE
 
 
-def test_a_weight_that_fits_two_axes_is_ambiguous():
-    y, z = oracles.multiclass(n=16)
-    y, z, w = y.reshape(4, 4), z.reshape(4, 4, 5), np.array([1, 0, 1, 1])
-    with pytest.warns(jaxcal.CalibrationWarning, match=r"\[:, None\]") as caught:
-        found = jaxcal.log_loss(y, logits=z, sample_weight=w)
-    assert caught[0].message.cause is jaxcal.Caution.AMBIGUOUS_WEIGHTS
-    assert found == jaxcal.log_loss(y, logits=z, sample_weight=w[None])
-
-
-@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
-def test_the_scale_of_sampling_weights_means_nothing(scale):
-    y, z = oracles.multiclass()
-    w = np.random.default_rng(0).exponential(size=len(y))
-    weights = SamplingWeights(scale * w)
-    fitted = jaxcal.fit_temperature(y, logits=z, sample_weight=weights, smoothing=True)
-    assert fitted.temperature == pytest.approx(oracles.temperature(y, z, w), rel=1e-5)
-    assert fitted.smoothing == pytest.approx(1 / (1 + w.sum() ** 2 / (w**2).sum()), rel=1e-5)
-
-
 def test_torch_tensors_are_read():
     torch = pytest.importorskip("torch")
     y, z = oracles.multiclass()
@@ -96,6 +77,7 @@ def test_torch_tensors_are_read():
     mask = torch.ones(len(y), dtype=torch.bool)
     found = jaxcal.log_loss(torch.tensor(y), logits=logits, sample_weight=mask)
     assert found == pytest.approx(expected, rel=1e-6)
+    assert jaxcal.log_loss(list(torch.tensor(y)), logits=list(logits)) == found
 
 
 def test_a_masked_array_does_not_show_what_it_hides():

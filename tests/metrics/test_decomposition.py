@@ -199,7 +199,7 @@ def test_probabilities_of_zero_and_one(columns):
     assert jaxcal.log_loss(y, shaped(p)) == pytest.approx(metrics.log_loss(y, p), abs=1e-6)
     check(jaxcal.loss_decomposition(y, shaped(p)), y, oracles.to_logits(p))
     y[:2] = [1, 0]
-    with pytest.warns(jaxcal.CalibrationWarning, match="depends on eps"):
+    with pytest.warns(jaxcal.CalibrationWarning, match="INFINITE_LOSS"):
         parts = jaxcal.loss_decomposition(y, shaped(p))
     check(parts, y, oracles.to_logits(p))
     with warnings.catch_warnings(action="ignore"):

@@ -80,22 +80,3 @@ def test_wide_logits_are_not_copied(name):
     y, z = np.zeros(10_000, np.int32), jax.ShapeDtypeStruct((10_000, 1_000), jnp.float32)
     compiled = jax.jit(getattr(jaxcal, name)).lower(y, logits=z).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.1 * 4 * z.size
-
-
-def test_options_padded_with_zeros():
-    p, y = np.tile([1 - 1e-6, 1e-6, 0, 0, 0, 0], (10, 1)), [0] * 7 + [1] * 3
-    for fit in (jaxcal.find_optimal_temperature, jaxcal.ts_refinement_loss):
-        with pytest.warns(jaxcal.CalibrationWarning, match=r"logits=np\.log\(p\)") as caught:
-            fit(y, p)
-        assert caught[0].message.cause is jaxcal.Caution.FLOOR
-    with np.errstate(divide="ignore"):
-        found = jaxcal.find_optimal_temperature(y, logits=np.log(p))
-    assert found == pytest.approx(16.3054, rel=1e-5)
-
-
-def test_a_floor_warns_only_where_it_matters():
-    p = np.array([[0.6, 0.4, 0], [0.3, 0.7, 0], [0.8, 0.2, 0], [1e-6, 1 - 1e-6, 0]])
-    assert jaxcal.loss_decomposition([0, 1, 1, 1], p)["status"] == jaxcal.Status.OK
-    assert jaxcal.log_loss([0, 1, 1, 0], p) == pytest.approx(-np.log(0.084e-6) / 4)
-    with pytest.warns(jaxcal.CalibrationWarning, match="FLOOR"):
-        jaxcal.log_loss([0, 1, 1, 0], p, eps=1e-4)

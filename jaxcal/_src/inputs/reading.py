@@ -65,7 +65,8 @@ def read_inputs(
 ) -> Inputs:
     """Converts the arguments that every function shares, and checks all but their values.
 
-    If the call is `clustered`, `groups` defaults to the first of several sample axes.
+    If the call is `clustered`, `groups` defaults to the first of several sample axes. Only a
+    stream's batch may `allow_empty`.
     """
     predictions = read_predictions(y_pred, logits, eps, tiled=tiled)
     given = arguments.narrowed(arguments.as_array(y_true, "y_true"))
@@ -92,7 +93,7 @@ def read_inputs(
         predictions = predictions.map_rows(lambda x: x.reshape(rows))
     if isinstance(labels, np.ndarray) and labels.dtype.kind == "f" and labels.shape == rows:
         labels = _whole_as_integers(labels)
-    weights = read_weights(sample_weight, rows, class_axis=axis)
+    weights = read_weights(sample_weight, rows, class_axis=axis, is_batch=allow_empty)
     codes = first_axis_groups(rows) if clustered and groups is None else read_groups(groups, rows)
     if not rows:
         labels, predictions = labels[None], predictions.map_rows(lambda x: x[None])
@@ -111,11 +112,16 @@ def kind_of(sample_weight: Weights, weights: jax.Array | None = None) -> WeightK
 
 
 def read_weights(
-    sample_weight: Weights, rows: tuple[int, ...], *, class_axis: int | None = None
+    sample_weight: Weights,
+    rows: tuple[int, ...],
+    *,
+    class_axis: int | None = None,
+    is_batch: bool = False,
 ) -> jax.Array | None:
     """Converts weights or a mask, and checks that they broadcast to `rows`.
 
-    They may keep an axis of length 1 for the classes, last or at `class_axis`.
+    They may keep an axis of length 1 for the classes, last or at `class_axis`. Those of a
+    stream's batch keep their scale, which other batches share.
     """
     is_wrapped = isinstance(sample_weight, Counts | SamplingWeights | KnownWeights)
     given = sample_weight.w if is_wrapped else sample_weight  # type: ignore[union-attr]
@@ -123,7 +129,10 @@ def read_weights(
         return None
     weights = arguments.as_array(given, "sample_weight")
     if arguments.loses_precision(weights):
-        weights = arguments.narrowed(weights.astype(np.float64))
+        weights = weights.astype(np.float64)
+        if not is_batch:
+            weights = _within_float32(weights, kind_of(sample_weight))
+        weights = arguments.narrowed(weights)
     if class_axis is not None and weights.ndim == len(rows) + 1:
         weights = classes_last(weights, class_axis)
     if weights.shape == (*rows, 1):
@@ -145,6 +154,14 @@ def read_weights(
             fault=Fault.SHAPE,
         )
     return weights
+
+
+def _within_float32(weights: np.ndarray, kind: WeightKind) -> np.ndarray:
+    """Rescales sampling weights that float32 could not hold, such as exp(log-weights)."""
+    most = np.max(weights, initial=0)
+    is_tiny = 0 < most < 1e-20 and kind in (WeightKind.SAMPLING, WeightKind.BARE)
+    is_huge = 1e30 < most < np.inf and kind is WeightKind.SAMPLING
+    return weights / most / 2 if is_tiny or is_huge else weights
 
 
 def first_axis_groups(rows: tuple[int, ...]) -> Any:
