@@ -3,29 +3,43 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from scipy import optimize, special
+from scipy import special
 
 import jaxcal
 from tests import oracles
+from tests.conftest import DATA
 
 Y, Z = oracles.multiclass()
 Z = Z * np.linspace(0.6, 1.5, 5, dtype=np.float32) + np.arange(5, dtype=np.float32)
 
 
-def oracle(y, z, full):
-    n, k = z.shape
-    q = special.softmax(z.astype(np.float64) / oracles.temperature(y, z), axis=-1)
-    x, eye = np.log((n * q + 1 / k) / (n + 1)), np.eye(k)
+FIRST_STAGE = jax.jit(
+    lambda y, z, w: jaxcal.fit_temperature(y, logits=z, sample_weight=w, intercept=True)
+)
 
-    def logits(v):
-        return x @ (eye + v[k:].reshape(k, k) * (1 if full else eye)).T + v[:k]
 
-    def objective(v):
-        ridge = k * v[:k] @ v[:k] + np.where(eye, k, k * (k - 1)).ravel() @ v[k:] ** 2
-        return oracles.log_loss(y, logits(v)) + ridge / n
-
-    best = optimize.minimize(objective, np.zeros(k + k * k), method="BFGS", tol=1e-8).x
-    return special.softmax(logits(best), axis=-1)
+def oracle(y, z, w, full=False):
+    """The probabilities of the second stage, by Newton's method with the exact Hessian."""
+    first, k, n = FIRST_STAGE(y, z, np.float32(w)), z.shape[1], w.sum()
+    shift, eye = np.float64(first.bias), np.eye(k)
+    smoothing = np.exp(-np.ptp(shift)) / (n + 1)
+    q = special.softmax(z.astype(np.float64) / float(first.temperature), axis=-1)
+    x = np.log((1 - smoothing) * q + smoothing / k) + shift
+    x -= w @ special.logsumexp(x, axis=1) / n
+    used = np.append(np.ones(k * k) if full else eye, np.ones(k)) > 0
+    by_weight = np.einsum("ij,nl->nijl", eye, x).reshape(-1, k, k * k)
+    features = np.concatenate([by_weight, np.ones((len(y), 1, 1)) * eye], axis=-1)[..., used]
+    ridge = 2 * k * np.append(np.where(eye, 1, k - 1), np.ones(k))[used]
+    v = np.zeros(len(ridge))
+    for _ in range(300):
+        q = special.softmax(x + features @ v, axis=-1)
+        centred = features - np.einsum("nk,nkf->nf", q, features)[:, None]
+        hessian = np.einsum("nkf,nkg->fg", (w[:, None] * q)[..., None] * centred, centred)
+        step = np.linalg.solve(hessian + np.diag(ridge), ridge * v - w @ centred[np.arange(400), y])
+        v -= step / max(1, np.abs(centred @ step).max())
+        if np.abs(step).max() < 1e-7:
+            return q
+    raise AssertionError("the oracle did not converge")
 
 
 @pytest.mark.parametrize(
@@ -38,15 +52,14 @@ def test_agrees_with_the_oracle_under_vmap(fit, strict):
     assert fits.status.tolist() == [0, 0, jaxcal.Status.INVALID_INPUT]
     found = jax.vmap(lambda calibrator: calibrator(logits=Z))(fits)
     for member in (0, 1):
-        rows = np.repeat(np.arange(400), weights[member].astype(int))
-        expected = oracle(Y[rows], Z[rows], fit is jaxcal.fit_matrix_scaling)
-        np.testing.assert_allclose(found[member][rows], expected, atol=1e-4)
+        expected = oracle(Y, Z, weights[member], fit is jaxcal.fit_matrix_scaling)
+        np.testing.assert_allclose(found[member], expected, atol=1e-4)
 
 
 def test_binary_input_and_limits():
     y, s = oracles.binary(shift=1)
     calibrator = jaxcal.fit_vector_scaling(y, logits=s)
-    expected = oracle(y, np.stack([0 * s, s], -1), False)[:, 1]
+    expected = oracle(y, np.stack([0 * s, s], -1), np.ones(400))[:, 1]
     np.testing.assert_allclose(calibrator(logits=s), expected, atol=1e-4)
     with pytest.raises(ValueError, match="fitted on 2 classes"):
         calibrator(logits=Z)
@@ -56,11 +69,11 @@ def test_binary_input_and_limits():
         jaxcal.fit_matrix_scaling([0], logits=np.zeros((1, 3000)))
 
 
-def test_a_falling_binary_map_is_reported():
+def test_falling_scores_get_the_base_rate_and_a_warning():
     y, s = oracles.binary(slope=-1, shift=3)
-    with pytest.warns(jaxcal.CalibrationWarning, match="NOT_RISING"):
+    with pytest.warns(jaxcal.CalibrationWarning, match="NO_SIGNAL"):
         calibrator = jaxcal.fit_vector_scaling(y, logits=s + 6)
-    assert np.diff(calibrator(logits=np.sort(s) + 6)).min() < 0
+    np.testing.assert_allclose(calibrator(logits=s + 6), y.mean(), atol=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -75,43 +88,65 @@ def test_very_uneven_weights_give_the_optimum_or_say_so(seed):
         fitted.status == jaxcal.Status.MAX_ITER and 2 < seed < 7
     )
     if fitted.status == jaxcal.Status.OK:
-        np.testing.assert_allclose(fitted(logits=Z), by_newton(w, fitted.temperature), atol=5e-3)
+        np.testing.assert_allclose(fitted(logits=Z), oracle(Y, Z, w), atol=5e-3)
 
 
-def by_newton(w, temperature):
-    """Vector scaling's probabilities on Y and Z, by Newton's method with the exact Hessian."""
-    q = special.softmax(Z.astype(np.float64) / float(temperature), axis=-1)
-    x, eye, v = np.log((w.sum() * q + 1 / 5) / (w.sum() + 1)), np.eye(5), np.zeros(10)
-    features = np.concatenate([x[:, None] * eye, np.ones((400, 1, 1)) * eye], axis=-1)
-    for _ in range(300):
-        q = special.softmax(x + features @ v, axis=-1)
-        centred = features - np.einsum("nk,nkf->nf", q, features)[:, None]
-        hessian = np.einsum("nk,nkf,nkg->fg", w[:, None] * q, centred, centred) + 10 * np.eye(10)
-        step = np.linalg.solve(hessian, 10 * v - w @ centred[np.arange(400), Y])
-        v -= step / max(1, np.abs(centred @ step).max())
-    assert np.abs(step).max() < 1e-6
-    return q
+@pytest.mark.parametrize("size", [6, 300])
+def test_a_shift_is_removed(size):
+    shifted = Z + np.float32([0, 0, 0, 0, size])
+    shifted[::3, 0] = np.where(Y[::3] == 0, shifted[::3, 0], -np.inf)
+    found = jaxcal.fit_vector_scaling(Y, logits=shifted).log_probabilities(logits=shifted)
+    first = FIRST_STAGE(Y, shifted, np.ones(400, np.float32)).log_probabilities(logits=shifted)
+    assert -found[np.arange(400), Y].mean() < -first[np.arange(400), Y].mean() < 0.9
 
 
 @pytest.mark.slow
-def test_a_large_shift_points_to_an_intercept():
-    y, z = oracles.rare_events()
-    assert jaxcal.fit_vector_scaling(y, logits=z).status == jaxcal.Status.OK
-    with pytest.warns(jaxcal.CalibrationWarning, match="intercept=True"):
-        jaxcal.fit_vector_scaling(y, logits=z + 6)
+def test_a_matrix_keeps_masks_from_other_classes_after_a_huge_shift():
+    shifted = Z + np.float32([0, 0, 0, 0, 300])
+    fitted = jaxcal.fit_matrix_scaling(Y, logits=shifted)
+    q = np.array(fitted(logits=shifted))
+    shifted[:, 0], q[:, 0] = -np.inf, 0
+    assert np.abs(fitted(logits=shifted) - q / q.sum(1, keepdims=True)).max() < 1e-3
 
 
-def test_cautions_on_many_classes():
-    def causes(*args, **kwargs):
-        with pytest.warns(jaxcal.CalibrationWarning) as caught:
-            jaxcal.fit_vector_scaling(Y, *args, **kwargs)
-        return {each.message.cause for each in caught}
+@pytest.mark.slow
+@pytest.mark.parametrize("fit", [jaxcal.fit_vector_scaling, jaxcal.fit_matrix_scaling])
+def test_few_rows_of_a_shifted_language_model(fit, mode):
+    if not (path := DATA / "agnews_gpt2.npz").exists():
+        pytest.skip("the real predictions are not in JAXCAL_TEST_DATA")
+    data = np.load(path)
+    order = np.random.default_rng(0).permutation(len(data["labels"]))
+    y, z = data["labels"][order].astype(int), data["logits"][order]
+    log_q = mode(fit)(y[:200], logits=z[:200]).log_probabilities(logits=z[200:])
+    assert oracles.log_loss(y[200:], log_q) < 0.758  # That of a temperature with an intercept.
 
-    w = np.full(400, 1 / 400)
-    assert causes(logits=Z, sample_weight=w) == {jaxcal.Caution.WEIGHTS_AS_COUNTS}
-    assert jaxcal.Caution.SHIFT in causes(logits=Z + np.float32([0, 0, 0, 0, 300]))
-    mild = jaxcal.fit_vector_scaling(Y, logits=Z, sample_weight=np.linspace(0.9, 1.1, 400))
-    assert mild.status == jaxcal.Status.OK
+
+@pytest.mark.slow
+def test_the_gradient_matches_finite_differences():
+    y, z = oracles.multiclass()
+    direction = np.random.default_rng(0).normal(size=z.shape)
+    with jax.enable_x64():
+
+        @jax.jit
+        @jax.value_and_grad
+        def probe(step):
+            moved = z + step * direction
+            return jaxcal.fit_vector_scaling(y, logits=moved)(logits=z[:1])[0, 0]
+
+        expected = (probe(1e-4)[0] - probe(-1e-4)[0]) / 2e-4
+        assert probe(0.0)[1] == pytest.approx(float(expected), rel=1e-2)
+
+
+def test_a_neutral_map_of_unknown_layout_is_a_temperature_on_any_classes():
+    neutral = jaxcal.Affine(2.0, 0.0, np.ones(2), np.zeros(2))
+    serve = jax.jit(lambda calibrator: calibrator(logits=Z))
+    for found in (neutral(logits=Z), serve(neutral)):
+        np.testing.assert_allclose(found, special.softmax(Z / 2, axis=-1), atol=1e-6)
+    assert neutral.to_entry() == jaxcal.Temperature(2.0).to_entry()
+    shifted = jaxcal.Affine(2.0, 0.0, np.ones(2), np.arange(2.0))
+    assert np.isnan(serve(shifted)).all()
+    with pytest.raises(ValueError, match="2 classes"):
+        shifted(logits=Z)
 
 
 def test_a_search_that_rounding_stalls_still_reaches_the_optimum():

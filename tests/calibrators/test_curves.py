@@ -1,8 +1,6 @@
 """Beta and the spline, on the inputs that are hard for Platt's curve."""
 
-import os
 import warnings
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -11,7 +9,11 @@ from scipy import optimize, special
 
 import jaxcal
 from jaxcal import Status
+from jaxcal._src.calibrators.logistic_family import fit_curve
+from jaxcal._src.inputs.reading import read_inputs
+from jaxcal._src.passes.faults import prepare
 from tests import oracles
+from tests.conftest import DATA
 
 Y, S = oracles.binary()
 ONES = np.ones(400, np.float32)
@@ -48,11 +50,26 @@ def regress(y, x, w, l2, lower, bend=0.0):
     return theta
 
 
+def regress_guarded(y, x, w, l2, *options):
+    """`regress`, then again with half a label moved in the 20 rows nearest the boundary."""
+    theta = regress(y, x, w, l2, *options)
+    u = x @ theta[:-1] + theta[-1]
+    h = w * special.expit(u) * special.expit(-u)
+    if l2 == 0 or h @ (u - h @ u / h.sum()) ** 2 > 1000:
+        return theta
+    ranked = np.sort(np.abs(u[w > 0]))
+    so_far = np.cumsum(w[w > 0][np.argsort(np.abs(u[w > 0]))])
+    middle, last = ranked[np.searchsorted(so_far, [10, 20])]
+    radius = max([min(last, 4 * middle), *ranked[ranked > ranked[0] + 1e-6][:1]])
+    near = np.abs(u) <= radius * (1 + 1e-5) + 1e-6
+    return regress(y + near * (1 - 2 * y) / (2 * w @ near), x, w, l2, *options)
+
+
 def beta_oracle(y, s, w=ONES, l2=1e-3):
     def features(s):
         return np.column_stack([special.log_expit(s), -special.log_expit(-s)])
 
-    theta = regress(y, features(s), w, l2, 0.0)
+    theta = regress_guarded(y, features(s), w, l2, 0.0)
     return lambda s: special.expit(features(s) @ theta[:-1] + theta[-1])
 
 
@@ -68,7 +85,7 @@ def spline_oracle(y, s, w=ONES, l2=1e-3):
         return np.clip(s[:, None], *edges) - np.clip(0, *edges)
 
     lower = 0.01 / np.maximum(np.diff(knots), max(reach, 1))
-    theta = regress(y, features(s), w, l2, lower, 0.02 * 9 * reach**2)
+    theta = regress_guarded(y, features(s), w, l2, lower, 0.02 * 9 * reach**2)
     return lambda s: special.expit(features(s) @ theta[:-1] + theta[-1])
 
 
@@ -105,8 +122,8 @@ HARD = {
     "falling with ties": (1 - Y, np.sign(S), Status.NOT_RISING),
     "crowded": (Y | (np.arange(400) % 9 > 0), 0.6 + S / 50, Status.OK),
     "rare": (np.isin(np.arange(400), ORDER[[-3, -40]]).astype(int), S - 20, Status.OK),
-    "separable": ((S > 1).astype(int), S, Status.SEPARABLE),
-    "separable and wide": ((S > 1).astype(int), S * 1e3, Status.SEPARABLE),
+    "separable": ((S > 1).astype(int), S, Status.OK),
+    "separable and wide": ((S > 1).astype(int), S * 1e3, Status.OK),
     "one mistake": ((S > 1) ^ (np.arange(400) == ORDER[240]), S, Status.OK),
     "one class": (Y * 0 + 1, S + 9, Status.SEPARABLE),
     "constant": (Y, S * 0 + 0.5, Status.NO_SIGNAL),
@@ -142,11 +159,57 @@ def test_infinite_logits_on_the_right_side_cost_nothing(method):
 
 
 @pytest.mark.parametrize("method", FITS)
-def test_separable_without_a_penalty(method):
-    y = (S > 1).astype(int)
-    curve = FITS[method](y, logits=S, sample_weight=ONES, l2=0.0)
-    assert curve.status == Status.SEPARABLE
-    np.testing.assert_allclose(curve(logits=S), y, atol=1e-3)
+def test_no_slope_is_unbounded_even_without_a_penalty(method):
+    signs = np.where(np.arange(400) % 2, 1, -1).astype(np.float32)
+    tied = np.where(np.arange(400) < 300, 0, signs).astype(np.float32)
+    for y, s in [(S > 1, S), (signs > 0, signs), (signs > 0, tied), (signs > 0, tied.clip(0))]:
+        curve = FITS[method](y.astype(int), logits=s, sample_weight=ONES, l2=0.0)
+        assert curve.status == Status.OK
+        nearest = np.float32([s[s < s[y].min() + 1e-9].max(), s[s > s[~y].max()].min()])
+        assert np.all(np.abs(special.logit(curve(logits=nearest))) < 8)
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_twenty_rows_that_separate_by_luck(method):
+    new_y, new_s = oracles.binary(99, 4000, slope=1, spread=4)
+    few = np.float32(np.arange(400) < 20)
+    problems = (oracles.binary(seed, slope=1, spread=4) for seed in range(200))
+    lucky = [(y, s) for y, s in problems if np.all((y == (s > 0))[:20])]
+    curves = [FITS[method](y, logits=s, sample_weight=few, l2=1e-3) for y, s in lucky]
+    losses = [oracles.log_loss(new_y, stored_log_odds(c.to_entry(), new_s)) for c in curves]
+    assert len(losses) > 3
+    assert np.mean(losses) < 0.36  # The truth has 0.29, and the exact optimum over 1.
+
+
+@pytest.mark.parametrize("method", FITS)
+def test_exact_zeros_and_ones(method):
+    def fit(y, p):
+        return FITS[method](y, p.astype(np.float32))
+
+    y, s = oracles.binary(0, 6000, slope=1, shift=-2, spread=1.5)
+    votes = np.random.default_rng(0).binomial(10, special.expit(s - 2)) / 10
+    means = np.array([y[votes == v].mean() for v in votes[600:1000]])
+    assert np.abs(fit(y[:600], votes[:600])(votes[600:1000]) - means).mean() < 0.03
+
+    p = np.repeat([0.1, 0.3, 0.5, 0.7, 0.9], 120)
+    y = (np.tile(np.arange(120), 5) < 120 * p - 0.5).astype(int)
+    for least in (0.1, 1e-12):
+        p[119], p[-1] = least, 1  # Neither of these rows is an event.
+        assert fit(y, p)(0.9) == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.slow
+def test_one_program_fits_all_three_curves():
+    @jax.jit
+    def fit(y, p, index):
+        return fit_curve(prepare(read_inputs(y, p, None, None)), index)
+
+    p = special.expit(S)
+    for y, given in [(Y, p), (1 - Y, p), ((S > 1).astype(int), p), (Y, p.round(1))]:
+        for index, alone in enumerate([jax.jit(jaxcal.fit_platt), *FITS.values()]):
+            found, expected = fit(y, given, index)[index], alone(y, given)
+            assert (found.status, float(found.eps)) == (expected.status, float(expected.eps))
+            np.testing.assert_allclose(found(p), expected(p), atol=2e-5)
 
 
 @pytest.mark.parametrize("scale", [1e-8, 1e-5, 1e-3])
@@ -183,7 +246,7 @@ def test_a_stiff_spline_is_platts_curve():
 @pytest.mark.parametrize("method", FITS)
 def test_gradients_match_finite_differences(method):
     def at_one(s, w, y):
-        return FITS[method](y, logits=s, sample_weight=w, l2=1e-3)(logits=1.0)
+        return FITS[method](y, logits=s, sample_weight=jaxcal.Counts(w), l2=1e-3)(logits=1.0)
 
     gradient = jax.jit(jax.grad(at_one, (0, 1)))
     d_s, d_w = np.random.default_rng(0).normal(size=(2, 400))
@@ -205,7 +268,7 @@ def test_many_rows_start_from_a_subsample(method):
 
 
 def test_beta_on_a_real_table():
-    path = Path(os.environ.get("JAXCAL_TEST_DATA", "")) / "calzone_subgroups.csv"
+    path = DATA / "calzone_subgroups.csv"
     if not path.exists():
         pytest.skip("the tables are not in JAXCAL_TEST_DATA")
     table = np.genfromtxt(path, delimiter=",", names=True)

@@ -20,9 +20,10 @@ from jaxcal._src.protocol.calibrator import Calibrator, samples_of, traced
 from jaxcal._src.protocol.entries import Entry
 from jaxcal._src.protocol.floors import Floor
 from jaxcal._src.solvers.affine import affine_map, solve_affine
-from jaxcal._src.solvers.temperature import find_optimum
+from jaxcal._src.solvers.intercept import find_earned_intercept
 
 _MOST_MATRIX_CLASSES = 2048
+_LEAST_SMOOTHING, _DEEPEST, _PROHIBITIVE = 1e-30, -1e4, 1e15
 
 
 class Affine(Calibrator):
@@ -55,12 +56,24 @@ class Affine(Calibrator):
     eps: Floor = static(default=EPS)
 
     @property
-    def required_classes(self) -> int:
-        return np.shape(self.bias)[-1]
+    def required_classes(self) -> int | None:
+        return None if self._may_be_a_temperature() else np.shape(self.bias)[-1]
 
     def transform(self, logits: jax.Array) -> jax.Array:
         x = jax.nn.log_softmax(tempering.tempered(logits, self.temperature, self.smoothing))
-        return affine_map(x, jnp.asarray(self.weights, x.dtype), jnp.asarray(self.bias, x.dtype))
+        weights, bias = jnp.asarray(self.weights, x.dtype), jnp.asarray(self.bias, x.dtype)
+        if len(bias) != x.shape[-1]:
+            return x + jnp.where(jnp.all((weights == 1) & (bias == 0)), 0, jnp.nan)
+        return affine_map(x, weights, bias)
+
+    def _may_be_a_temperature(self) -> bool:
+        """Whether it is as a stopper holds one that met only streams, which serves any classes."""
+        shapes = np.shape(self.weights), np.shape(self.bias)
+        if self.fitted_columns is not None or shapes[0] != shapes[1] or shapes[1][-1] != 2:
+            return False
+        if arguments.is_traced(self.weights) or arguments.is_traced(self.bias):
+            return True
+        return bool(np.all((np.asarray(self.weights) == 1) & (np.asarray(self.bias) == 0)))
 
     @classmethod
     def estimate(
@@ -69,7 +82,7 @@ class Affine(Calibrator):
         logits: jax.Array,
         weights: jax.Array,
         l2: Scalar = 1.0,
-        max_iter: Scalar = 500,
+        max_iter: Scalar = 100,
         full: bool = False,
     ) -> Self:
         k = logits.shape[-1]
@@ -81,19 +94,32 @@ class Affine(Calibrator):
                 fault=Fault.CLASSES,
             )
         samples = samples_of(targets, logits, weights)
-        first, smoothing = (
-            find_optimum(samples, guarded=True),
-            tempering.uniform_share(samples.total),
-        )
-        x = tempering.tempered(logits, 1 / first.beta, smoothing)
+        first = find_earned_intercept(samples)
+        # The smoothing comes before the intercept, which must not magnify it.
+        smoothing = tempering.uniform_share(samples.total) * jnp.exp(-jnp.ptp(first.bias))
+        smoothing = jnp.where(smoothing > _LEAST_SMOOTHING, smoothing, 0)
+        x = jax.nn.log_softmax(tempering.tempered(logits, 1 / first.beta, smoothing))
+        start = first.bias - samples.mean(jax.nn.logsumexp(x + first.bias[None], axis=1))
+        x = jnp.maximum(x + start[None], _DEEPEST)
+
         valid = samples.valid & arguments.in_range(l2)
-        unit, share = jnp.asarray(l2, x.dtype) * k / samples.total, samples.share[:, None]
-        scales, bias, converged = solve_affine(x, targets, share, unit, valid, max_iter, full=full)
+        ridge = on_bias = jnp.full(k, jnp.asarray(l2, x.dtype) * k / samples.total)
+        if full:  # Without smoothing a mask is unbounded, and must not reach other classes.
+            off_diagonal = jnp.where(smoothing > 0, k - 1, _PROHIBITIVE)
+            ridge = on_bias[None] * jnp.where(jnp.eye(k, dtype=bool), 1, off_diagonal)
+        share = samples.share[:, None]
+        scales, bias, converged = solve_affine(x, targets, share, (ridge, on_bias), valid, max_iter)
+        if full:
+            scales = jnp.where((smoothing > 0) | jnp.eye(k, dtype=bool), scales, 0)
         ranking = jnp.where(rises(scales, smoothing), Status.OK, Status.NOT_RISING)
         status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
-        return calls.void_unless(valid, cls(1 / first.beta, smoothing, scales, bias, status))
+        fitted = cls(1 / first.beta, smoothing, scales, affine_map(start, scales, bias), status)
+        return calls.void_unless(valid, fitted)
 
     def to_entry(self) -> Entry:
+        if self._may_be_a_temperature():
+            first = entries.plain(self, "temperature", "smoothing", "eps")
+            return {"method": "temperature"} | first
         method = "matrix_scaling" if np.ndim(self.weights) == 2 else "vector_scaling"
         fields = entries.plain(self, "temperature", "smoothing", "weights", "bias", "eps")
         return {"method": method} | fields
@@ -143,14 +169,14 @@ def fit_vector_scaling(
     logits: Scores = None,
     sample_weight: Weights = None,
     l2: Scalar = 1.0,
-    max_iter: Scalar = 500,
+    max_iter: Scalar = 100,
     eps: float | None = None,
 ) -> Affine:
     """Fits a scale and a bias for each class, for classes that are miscalibrated differently.
 
-    With x the log of a smoothed temperature scaling, it minimises the mean log loss of
-    softmax((1 + v)·x + b), plus l2·k/n·(‖v‖² + ‖b‖²). The penalty keeps it near the temperature,
-    so for a large shift of the logits use `fit_temperature(intercept=True)`.
+    It starts from `fit_temperature(intercept=True)`. With x the logits of that, smoothed and
+    centred as log probabilities are, it minimises the mean log loss of softmax((1 + v)·x + b), plus
+    l2·k/n·(‖v‖² + ‖b‖²).
 
     Args:
         y_true: Labels: indices, or one-hot or soft rows.
@@ -158,7 +184,7 @@ def fit_vector_scaling(
         logits: Logits instead.
         sample_weight: Weights, a boolean mask or `SamplingWeights`. Their sum is n.
         l2: The strength of the penalty.
-        max_iter: The most steps of L-BFGS.
+        max_iter: The most Newton steps.
         eps: The floor of a probability before its logarithm. By default the fit learns it.
 
     Returns:
@@ -183,12 +209,12 @@ def fit_matrix_scaling(
     logits: Scores = None,
     sample_weight: Weights = None,
     l2: Scalar = 1.0,
-    max_iter: Scalar = 500,
+    max_iter: Scalar = 100,
     eps: float | None = None,
 ) -> Affine:
     """Fits a full matrix and a bias, for up to 2,048 classes that have many rows each.
 
-    With x the log of a smoothed temperature scaling, it minimises the mean log loss of
+    With x as in `fit_vector_scaling`, it minimises the mean log loss of
     softmax((I + diag(v) + M)·x + b), plus l2·k/n·(‖v‖² + ‖b‖² + (k - 1)·‖M‖²). M is off-diagonal.
 
     Args:
@@ -197,7 +223,7 @@ def fit_matrix_scaling(
         logits: Logits instead.
         sample_weight: Weights, a boolean mask or `SamplingWeights`. Their sum is n.
         l2: The strength of the penalty.
-        max_iter: The most steps of L-BFGS.
+        max_iter: The most Newton steps.
         eps: The floor of a probability before its logarithm. By default the fit learns it.
 
     Returns:

@@ -17,7 +17,7 @@ from jaxcal._src.protocol import entries
 from jaxcal._src.protocol.calibrator import Calibrator
 from jaxcal._src.protocol.entries import Entry
 from jaxcal._src.protocol.floors import Floor
-from jaxcal._src.solvers.logistic_model import log1p_of_fraction
+from jaxcal._src.solvers.logistic_model import Problem, log1p_of_fraction
 
 _NARROW = 1e-3  # Where all log-odds are smaller, the curve is Platt's to within rounding.
 
@@ -56,15 +56,12 @@ class Beta(Calibrator):
         targets: jax.Array,
         logits: jax.Array,
         weights: jax.Array,
-        l2: Scalar = 1e-3,
-        max_iter: Scalar = 100,
+        l2: Scalar = curves.L2,
+        max_iter: Scalar = curves.MAX_ITER,
     ) -> Self:
-        line, rows = curves.pose(targets, logits, weights, l2), jnp.sum(weights)
-        # Near p = 1/2 the two features are one line, whose huge slopes would cancel.
-        reach = jnp.max(jnp.abs(line.scores))
-        is_line = (reach < _NARROW) & (line.penalty < _NARROW * reach**2 * rows)
-        problem = line._replace(features=jax.tree_util.Partial(_features, is_line), lower=0.0)
-        (a, b), c, status = curves.solve(problem, rows, max_iter)
+        rows = jnp.sum(weights)
+        problem, is_line = pose(curves.pose(targets, logits, weights, l2), rows)
+        (a, b), c, status = curves.solve(problem, rows, max_iter, curves.guard_of(problem, rows))
         return cls(a, jnp.where(is_line, a, b), c, status)
 
     def to_entry(self) -> Entry:
@@ -93,14 +90,15 @@ def fit_beta(
     """Fits a smooth rising curve whose two tails have their own slopes, to a binary model.
 
     The curve is σ(a·log p - b·log(1 - p) + c). The fit minimises the summed log loss plus
-    l2/2·((a - 1)² + (b - 1)² + c²) over a, b ≥ 0, so the curve never reverses a ranking.
+    l2/2·((a - 1)² + (b - 1)² + c²) over a, b ≥ 0, so the curve never reverses a ranking. On few
+    rows, the labels nearest the boundary are softened, which bounds the slopes.
 
     Args:
         y_true: Labels, 0 or 1.
         y_pred: The chance of class 1: `(n,)`, two columns, or any shape in `Binary`.
         logits: Logits instead, in the same forms.
         sample_weight: Weights or a boolean mask.
-        l2: The pull toward the identity, which keeps separable data finite.
+        l2: The pull toward the identity. At 0, labels are softened only if the classes separate.
         max_iter: The most passes over the data.
         eps: Probabilities are clipped to [eps, 1 - eps]. By default the fit learns a clip that
             moves only exact 0 and 1.
@@ -118,6 +116,14 @@ def fit_beta(
     """
     options = curves.options(l2, max_iter)
     return Beta.fit(y_true, y_pred, logits=logits, sample_weight=sample_weight, eps=eps, **options)
+
+
+def pose(line: Problem, rows: jax.Array) -> tuple[Problem, jax.Array]:
+    """The problem of a beta fit, from that of a line; and whether it is still a line's."""
+    # Near p = 1/2 the two features are one line, whose huge slopes would cancel.
+    reach = jnp.max(jnp.abs(line.scores))
+    is_line = (reach < _NARROW) & (line.penalty < _NARROW * reach**2 * rows)
+    return line._replace(features=jax.tree_util.Partial(_features, is_line), lower=0.0), is_line
 
 
 def _parts(s: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:

@@ -14,6 +14,7 @@ from jaxcal._src.passes import calls
 from jaxcal._src.protocol.calibrator import traced
 from jaxcal._src.solvers.logistic import Guard, Line, Problem, solve_logistic
 
+L2, MAX_ITER = 1e-3, 100
 _MASK_RATIO = 1e4  # A mask dwarfs the other scores; scores that are all huge are not masks.
 _CERTAIN = 1e18  # Log-odds beyond this are always masks: they would overflow when squared.
 _LARGEST = 1e30
@@ -49,6 +50,11 @@ def pose(targets: jax.Array, logits: jax.Array, weights: jax.Array, l2: Scalar) 
     return Problem(jnp.where(idle, 0, s), targets, jnp.where(idle, 0, w), jnp.asarray(l2, s.dtype))
 
 
+def guard_of(posed: Problem, rows: jax.Array) -> Guard:
+    """The guard of a flexible curve. Without a penalty it is exact unless the classes separate."""
+    return Guard(rows, posed.penalty > 0)
+
+
 def solve(posed: Problem, rows: jax.Array, max_iter: Scalar, guard: Guard | None = None) -> Line:
     """The solution for weights that stand for `rows`. It is NaN if a penalty is out of range.
 
@@ -60,8 +66,9 @@ def solve(posed: Problem, rows: jax.Array, max_iter: Scalar, guard: Guard | None
         valid &= arguments.in_range(penalty, allow_zero=True)
     line = solve_logistic(problem, valid, jnp.asarray(max_iter), guard)
     if problem.lower is not None:
-        flat = line.status == Status.NOT_RISING
+        flat = (line.status == Status.NOT_RISING) & jnp.all(jnp.asarray(problem.lower) >= 0)
         rate = ratio(jnp.sum(problem.weights * problem.targets), jnp.sum(problem.weights))
-        level = jax.scipy.special.logit(jnp.clip(rate, 1e-6, 1 - 1e-6))
+        least = jnp.maximum(0.5 / (rows + 1), 1e-6)  # An absent class counts as half a row.
+        level = jax.scipy.special.logit(jnp.clip(rate, least, 1 - least))
         line = line._replace(a=jnp.where(flat, 0, line.a), b=jnp.where(flat, level, line.b))
     return calls.void_unless(valid, line)

@@ -21,6 +21,7 @@ from jaxcal._src.protocol.entries import Entry
 from jaxcal._src.protocol.floors import Floor
 from jaxcal._src.solvers.logistic import Problem
 
+KNOTS, SMOOTHNESS = 10, 0.02
 _MOST_KNOTS = 100
 _LEAST_RISE = 0.01  # In log-odds. It keeps scores apart where the data would have the curve flat.
 
@@ -66,22 +67,15 @@ class Spline(Calibrator):
         targets: jax.Array,
         logits: jax.Array,
         weights: jax.Array,
-        knots: int = 10,
-        smoothness: Scalar = 0.02,
-        l2: Scalar = 1e-3,
-        max_iter: Scalar = 100,
+        knots: int = KNOTS,
+        smoothness: Scalar = SMOOTHNESS,
+        l2: Scalar = curves.L2,
+        max_iter: Scalar = curves.MAX_ITER,
     ) -> Self:
         count = arguments.count(knots, "knots", 2, _MOST_KNOTS)
-        line = curves.pose(targets, logits, weights, l2)
-        found = _quantiles(line, np.append([0.1, 0.9], np.linspace(0, 1, count)))
-        places = found[2:]
-        reach = jnp.where(found[1] > found[0], found[1] - found[0], places[-1] - places[0])
-        problem = line._replace(
-            features=jax.tree_util.Partial(_features, places),
-            lower=_LEAST_RISE / jnp.maximum(jnp.diff(places), jnp.maximum(reach, 1)),
-            bend=jnp.asarray(smoothness, reach.dtype) * (count - 1) * reach**2,
-        )
-        return cls(places, *curves.solve(problem, jnp.sum(weights), max_iter))
+        problem, places = pose(curves.pose(targets, logits, weights, l2), count, smoothness)
+        rows = jnp.sum(weights)
+        return cls(places, *curves.solve(problem, rows, max_iter, curves.guard_of(problem, rows)))
 
     def to_entry(self) -> Entry:
         return {"method": "spline"} | entries.plain(self, "knots", "slopes", "intercept", "eps")
@@ -121,7 +115,8 @@ def fit_spline(
 
         smoothness/2·m·r²·Σ(aⱼ₊₁ - aⱼ)² + l2/2·(Σ(aⱼ - 1)² + intercept²).
 
-    On little data the first penalty makes it Platt's curve.
+    On little data the first penalty makes it Platt's curve, and the labels nearest the boundary
+    are softened, which bounds the slopes.
 
     Args:
         y_true: Labels, 0 or 1.
@@ -130,7 +125,7 @@ def fit_spline(
         sample_weight: Weights or a boolean mask.
         knots: How many, from 2 to 100. It is static under `jit`.
         smoothness: The pull of neighbouring slopes toward each other.
-        l2: The pull toward the identity, which keeps separable data finite.
+        l2: The pull toward the identity. At 0, labels are softened only if the classes separate.
         max_iter: The most passes over the data.
         eps: Probabilities are clipped to [eps, 1 - eps]. By default the fit learns a clip that
             moves only exact 0 and 1.
@@ -150,6 +145,19 @@ def fit_spline(
     options = curves.options(l2, max_iter) | {"knots": knots, "eps": eps}
     options |= traced(smoothness=arguments.number(smoothness, "smoothness", allow_zero=True))
     return Spline.fit(y_true, y_pred, logits=logits, sample_weight=sample_weight, **options)
+
+
+def pose(line: Problem, count: int, smoothness: Scalar) -> tuple[Problem, jax.Array]:
+    """The problem of a spline with `count` knots, from that of a line; and the knots."""
+    found = _quantiles(line, np.append([0.1, 0.9], np.linspace(0, 1, count)))
+    knots = found[2:]
+    reach = jnp.where(found[1] > found[0], found[1] - found[0], knots[-1] - knots[0])
+    problem = line._replace(
+        features=jax.tree_util.Partial(_features, knots),
+        lower=_LEAST_RISE / jnp.maximum(jnp.diff(knots), jnp.maximum(reach, 1)),
+        bend=jnp.asarray(smoothness, reach.dtype) * (count - 1) * reach**2,
+    )
+    return problem, knots
 
 
 def _quantiles(problem: Problem, shares: np.ndarray) -> jax.Array:

@@ -1,26 +1,24 @@
-"""Multinomial logistic regression with a ridge toward the identity, by L-BFGS.
+"""Multinomial logistic regression with a ridge toward the identity, by Newton's method.
 
-L-BFGS stops at a small gradient, which under very uneven weights is not enough: the heavy rows
-set its scale, and in the directions that they leave free the loss is almost flat. There Newton's
-method follows, whose step shows how far the optimum still is. It also follows where rounding hides
-any further fall of the loss from L-BFGS.
+Each step is found by conjugate gradients, so the Hessian is never formed. The search stops at a
+small step, not at a small gradient: under very uneven weights the heavy rows set the gradient's
+scale, and the loss is almost flat in the directions that they leave free.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
 from jaxcal._src.inputs.arguments import Scalar
+from jaxcal._src.solvers import newton
 
-_UNEVEN = 100  # The ratio of two weights beyond which a small gradient is not trusted.
-_PATIENCE = 5  # L-BFGS gives up after this many steps that do not lower the loss.
-_NEWTON_STEPS, _CG_STEPS = 30, 200
-_SETTLED = 1e-2  # The last Newton step moves no log probability by more than this.
+_UNEVEN = 100  # The ratio of two weights beyond which each step is solved closely.
+_ROUGH, _CLOSE, _MOST_PRODUCTS = 3e-2, 1e-4, 200
+_LONGEST = 5.0  # The most that a step may move a log probability.
+_NEGLIGIBLE = 1e-9  # A probability whose moves do not matter.
 
 _Params = tuple[jax.Array, jax.Array]
 
@@ -31,6 +29,45 @@ class AffineOptimum(NamedTuple):
     weights: jax.Array
     bias: jax.Array
     converged: jax.Array
+
+
+class _Problem(NamedTuple):
+    """The data, the ridge on W and b, and the centre and scales of the search's variables."""
+
+    x: jax.Array
+    targets: jax.Array
+    share: jax.Array
+    ridge: _Params
+    centre: jax.Array
+    scales: _Params
+
+    def unpack(self, params: _Params) -> _Params:
+        """W less the identity, and b."""
+        change = params[0] * self.scales[0]
+        offset = change * self.centre
+        return change, params[1] * self.scales[1] - (offset.sum(1) if offset.ndim == 2 else offset)
+
+    def expand(self, params: _Params) -> tuple[jax.Array, jax.Array, _Params, Any]:
+        """The objective, the probabilities, the gradient and the product with the Hessian."""
+
+        def linear(params: _Params) -> tuple[jax.Array, _Params]:
+            return affine_map(self.x, *self.unpack(params)), self.unpack(params)
+
+        (moves, changes), transpose = jax.vjp(linear, params)
+
+        def pull(by_logit: jax.Array, changes: _Params) -> _Params:
+            by_change = jax.tree.map(lambda ridge, x: 2 * ridge * x, self.ridge, changes)
+            return transpose((self.share * by_logit, by_change))[0]
+
+        def hessian(step: _Params) -> _Params:
+            moves, changes = linear(step)
+            return pull(q * _centred(moves, q), changes)
+
+        log_q = jax.nn.log_softmax(self.x + moves)
+        q = jnp.exp(log_q)
+        penalty = sum(jnp.sum(ridge * x**2) for ridge, x in zip(self.ridge, changes, strict=True))
+        loss = penalty - jnp.sum(self.share * self.targets * log_q)
+        return loss, q, pull(q - self.targets, changes), hessian
 
 
 def affine_map(x: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
@@ -46,122 +83,71 @@ def solve_affine(
     x: jax.Array,
     targets: jax.Array,
     share: jax.Array,
-    unit: jax.Array,
+    ridge: _Params,
     valid: jax.Array,
     max_iter: Scalar,
-    *,
-    full: bool,
 ) -> AffineOptimum:
     """Minimises the mean log loss of softmax(W·x + b), plus a ridge.
 
     Args:
-        x: `(n, k)` log probabilities.
+        x: `(n, k)` finite logits, near log probabilities.
         targets: `(n, k)` distributions.
         share: `(n, 1)` weights that sum to 1.
-        unit: The penalty on the squares of b and of W's diagonal less 1. Off the diagonal it is
-            k - 1 times that.
+        ridge: The penalty on each square of W less the identity, which is `(k, k)`, or `(k,)` if W
+            is diagonal; and that on each square of b.
         valid: Whether to solve at all.
-        max_iter: The most steps of each method.
-        full: Whether W is a matrix, or only its diagonal.
+        max_iter: The most evaluations.
     """
-    k = x.shape[-1]
-    identity = jnp.eye(k, dtype=x.dtype) if full else jnp.ones(k, x.dtype)
-    penalty = unit * (identity + (1 - identity) * (k - 1))
-
-    # The search works on centred features, scaled to unit curvature at the start. Raw log
-    # probabilities are far from centred, and take several times as many steps.
-    curvature = share * jnp.exp(x) * (1 - jnp.exp(x))
-    by_bias = jnp.sum(curvature, axis=0) + 2 * unit
-    first_moment, second_moment = (_pair(curvature, power, full) for power in (x, x * x))
-    centre = first_moment / (by_bias[:, None] if full else by_bias)
-    by_weight = jnp.maximum(second_moment - centre * first_moment, 0) + 2 * penalty
-
-    def unpack(params: _Params) -> _Params:
-        change = params[0] * lax.rsqrt(by_weight)
-        offset = jnp.sum(change * centre, axis=1) if full else change * centre
-        return change, params[1] * lax.rsqrt(by_bias) - offset
-
-    def log_q(params: _Params) -> jax.Array:
-        change, bias = unpack(params)
-        return jax.nn.log_softmax(affine_map(x, identity + change, bias))
-
-    def objective(params: _Params) -> jax.Array:
-        change, bias = unpack(params)
-        ridge = jnp.sum(penalty * change**2) + unit * jnp.sum(bias**2)
-        return ridge - jnp.sum(share * targets * log_q(params))
-
-    def reach(params: _Params, step: _Params) -> jax.Array:
-        return jnp.max(jnp.where(share > 0, jnp.abs(jax.jvp(log_q, (params,), (step,))[1]), 0))
-
-    start = jnp.zeros_like(by_weight), jnp.zeros_like(by_bias)
-    params, is_flat, is_stalled = _lbfgs(objective, start, valid, max_iter)
-    uneven = jnp.any((share > 0) & (_UNEVEN * share < jnp.max(share)))
-    doubtful = valid & (uneven | is_stalled)
-    rounding = jnp.finfo(x.dtype).eps * jnp.sum(share * targets, axis=0) * lax.rsqrt(by_bias)
-    params, is_settled = _newton(objective, reach, rounding, params, doubtful, max_iter)
-    change, bias = unpack(params)
-    return AffineOptimum(identity + change, bias, jnp.where(doubtful, is_settled, is_flat))
-
-
-def _lbfgs(
-    objective: Callable[[_Params], jax.Array], start: _Params, wanted: jax.Array, max_iter: Scalar
-) -> tuple[_Params, jax.Array, jax.Array]:
-    """Runs L-BFGS, and says whether the gradient became small, or else the loss ceased to fall."""
-    solver = optax.lbfgs()
-    tolerance = 1e-8 if start[0].dtype == jnp.float64 else 1e-5
-
-    def is_steep(gradient: _Params) -> jax.Array:
-        return ~(optax.tree.norm(gradient, ord="inf") <= tolerance)
-
-    def step(carry: Any) -> Any:
-        params, state, value, gradient, steps, idle = carry
-        updates, state = solver.update(
-            gradient, state, params, value=value, grad=gradient, value_fn=objective
-        )
-        value, gradient = optax.tree.get(state, "value"), optax.tree.get(state, "grad")
-        params = optax.apply_updates(params, updates)
-        idle += (value >= carry[2]).astype(idle.dtype)
-        return params, state, value.astype(carry[2].dtype), gradient, steps + 1, idle
-
-    params, _, _, gradient, _, idle = lax.while_loop(
-        lambda carry: wanted & is_steep(carry[3]) & (carry[4] < max_iter) & (carry[5] < _PATIENCE),
-        step,
-        (start, solver.init(start), *jax.value_and_grad(objective)(start), 0, jnp.int32(0)),
+    problem = _Problem(
+        x, targets, share, ridge, *_standardise(*lax.stop_gradient((x, share, ridge)))
     )
-    return params, ~is_steep(gradient), is_steep(gradient) & (idle == _PATIENCE)
+    fixed, eps = lax.stop_gradient(problem), jnp.finfo(x.dtype).eps
+    is_uneven = jnp.any((share > 0) & (_UNEVEN * share < jnp.max(share)))
+    tolerance = jnp.where(is_uneven, _CLOSE, _ROUGH).astype(x.dtype)
 
-
-def _newton(
-    objective: Callable[[_Params], jax.Array],
-    reach: Callable[[_Params, _Params], jax.Array],
-    rounding: jax.Array,
-    start: _Params,
-    wanted: jax.Array,
-    max_iter: Scalar,
-) -> tuple[_Params, jax.Array]:
-    """Runs Newton's method until a step's `reach` is small, and says whether it became so."""
-
-    def step(carry: Any) -> Any:
-        params, _, steps = carry
-        gradient, hessian = jax.linearize(jax.grad(objective), params)
+    def propose(point: tuple[_Params, jax.Array]) -> newton.Proposal:
+        params, blur = point
+        loss, q, gradient, hessian = fixed.expand(params)
         # Rounding can erase the light rows from the gradient, and so fake a small step. With its
-        # likely error added, the steps settle only if it does not matter.
-        blurred = gradient[0], gradient[1] + jnp.where(steps % 2 == 0, rounding, -rounding)
-        newton, _ = cg(hessian, blurred, tol=1e-4, maxiter=_CG_STEPS)
-        size = reach(params, newton)
-        # While no log probability moves by more than 1, the curvature holds and the loss falls.
-        moved = optax.tree.add_scale(params, -1 / jnp.maximum(size, 1), newton)
-        return optax.tree.where(jnp.isfinite(size), moved, params), size, steps + 1
+        # likely error added, in alternate directions, the steps settle only if it does not matter.
+        push = -gradient[0], blur - gradient[1]
+        step, _ = cg(hessian, push, tol=tolerance, maxiter=_MOST_PRODUCTS)
+        moves = _centred(affine_map(fixed.x, *fixed.unpack(step)), q)
+        reach = jnp.max(jnp.where((fixed.share > 0) & (q > _NEGLIGIBLE), jnp.abs(moves), 0))
+        step = jax.tree.map(lambda x: x / jnp.maximum(reach / _LONGEST, 1), step)
+        is_small = reach <= (1e-6 if x.dtype == jnp.float64 else 3e-3)
+        return newton.Proposal(loss, (params, -blur), (step, jnp.zeros_like(blur)), is_small)
 
-    most = jnp.minimum(max_iter, _NEWTON_STEPS)
-    params, size, _ = lax.while_loop(
-        lambda carry: wanted & (carry[1] > _SETTLED) & (carry[2] < most),
-        step,
-        (start, jnp.ones_like(start[1][0]), 0),
+    rounding = eps * jnp.sum(fixed.share * fixed.targets, axis=0) * fixed.scales[1]
+    start = jax.tree.map(jnp.zeros_like, fixed.scales), rounding
+    minimum = newton.minimise(propose, newton.start_at(start, valid), jnp.asarray(max_iter), fixed)
+    change, bias = problem.unpack(newton.as_optimum(_newton_step, problem, minimum.point[0]))
+    identity = jnp.eye(len(bias), dtype=x.dtype) if change.ndim == 2 else 1
+    return AffineOptimum(identity + change, bias, minimum.converged)
+
+
+def _newton_step(problem: _Problem, params: _Params) -> _Params:
+    _, _, gradient, hessian = problem.expand(params)
+    push = jax.tree.map(lambda g: lax.stop_gradient(g) - g, gradient)
+    return cg(hessian, push, tol=_CLOSE / 10, maxiter=_MOST_PRODUCTS)[0]
+
+
+def _standardise(x: jax.Array, share: jax.Array, ridge: _Params) -> tuple[jax.Array, _Params]:
+    """Centres the features and gives them unit curvature, which saves most of the products."""
+    q = jax.nn.softmax(x)
+    curvature, is_full = share * q * (1 - q), ridge[0].ndim == 2
+    first, second = (
+        jnp.matmul(curvature.T, power, precision="highest")
+        if is_full
+        else (curvature * power).sum(0)
+        for power in (x, x * x)
     )
-    return params, size <= _SETTLED
+    by_bias = jnp.sum(curvature, axis=0) + 2 * ridge[1]
+    centre = first / (by_bias[:, None] if is_full else by_bias)
+    by_weight = jnp.maximum(second - centre * first, 0) + 2 * ridge[0]
+    return centre, (lax.rsqrt(by_weight), lax.rsqrt(by_bias))
 
 
-def _pair(left: jax.Array, right: jax.Array, full: bool) -> jax.Array:
-    """Sums over rows of products of columns: all pairs, or each column with its own."""
-    return jnp.matmul(left.T, right, precision="highest") if full else jnp.sum(left * right, axis=0)
+def _centred(moves: jax.Array, q: jax.Array) -> jax.Array:
+    """The moves of the log probabilities, from those of the logits."""
+    return moves - jnp.sum(q * moves, axis=1, keepdims=True)
