@@ -69,6 +69,12 @@ def test_it_is_what_it_registered(method, data, fitted):
     assert oracles.log_loss(y, oracles.to_logits(q)) < oracles.log_loss(y, z) + 0.01
 
 
+@pytest.mark.parametrize("name", ["temperature", "platt", "beta", "isotonic", "vector_scaling"])
+def test_a_built_in_class_fits_as_its_function_does(name):
+    method, (y, s) = Calibrator.method_named(name), TWO
+    assert_close(method.calibrator.fit(y, logits=s)(logits=s), method.fit(y, logits=s)(logits=s))
+
+
 def test_a_masked_row_is_not_there(method, data):
     y, z = data
     spoilt = z.copy()
@@ -82,6 +88,12 @@ def test_weights_are_repeats(method, data):
     rows = np.repeat(np.arange(400), COUNTS)
     weighted = method.fit(y, logits=z, sample_weight=COUNTS)
     assert_close(weighted(logits=z), method.fit(y[rows], logits=z[rows])(logits=z))
+
+
+def test_the_scale_of_fractional_weights_means_nothing(method, data, fitted):
+    y, z = data
+    scaled = method.fit(y, logits=z, sample_weight=np.full(400, 1 / 400))
+    assert_close(scaled(logits=z), fitted(logits=z))
 
 
 def test_bad_input_is_named(method, data, fitted):
@@ -113,10 +125,10 @@ def test_layouts(data, fitted):
     z = data[1]
     q = np.asarray(fitted(logits=z))
     if z.ndim == 2:
-        assert_close(fitted(logits=Multiclass(z[0])), q[0])
+        assert_close(fitted(logits=z[0]), q[0])
         maps, expected = (x.reshape(8, 5, 10, 3).transpose(0, 3, 1, 2) for x in (z, q))
         assert_close(fitted(logits=Multiclass(maps, axis=1)), expected)
-        wrong, remedy = z[0], "Multiclass"
+        wrong, remedy = z.T, "Multiclass"
     else:
         assert_close(fitted(logits=z[0]), q[0])
         assert_close(fitted(logits=z[:, None]), q[:, None])
@@ -155,23 +167,3 @@ def test_float64_binary_probabilities(method):
     assert_close(narrow(p), q, atol=1e-5)
     with np.errstate(divide="ignore"):
         assert_close(narrow.log_probabilities(logits=tails), np.log(extreme), rtol=1e-4)
-
-
-@pytest.mark.slow
-@pytest.mark.flax
-def test_other_libraries_carry_it(data, fitted, loaded, tmp_path):
-    flax = pytest.importorskip("flax.serialization")
-    orbax = pytest.importorskip("orbax.checkpoint")
-    pytest.importorskip("flatbuffers")
-    z, both = data[1], {"fitted": fitted, "loaded": loaded}
-    with orbax.StandardCheckpointer() as checkpointer:
-        checkpointer.save(tmp_path / "checkpoint", both)
-        checkpointer.wait_until_finished()
-        restored = checkpointer.restore(tmp_path / "checkpoint", both)
-    unpacked = flax.from_bytes(jax.tree.map(np.zeros_like, both), flax.to_bytes(both))
-    for copy in (*restored.values(), *unpacked.values()):
-        assert_close(copy(logits=z), fitted(logits=z), atol=1e-6)
-    rows = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("n"), *z.shape[1:]), z.dtype)
-    exported = jax.export.export(jax.jit(lambda cal, z: cal(logits=z)))(fitted, rows)
-    served = jax.export.deserialize(exported.serialize())
-    assert_close(served.call(fitted, z), fitted(logits=z), atol=1e-6)

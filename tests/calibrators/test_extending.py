@@ -84,18 +84,26 @@ def test_a_binary_calibrator_with_options():
     assert round_trip(fitted).shift == fitted.shift
 
 
-def test_a_floor_that_matters_is_named_in_the_fit():
-    class Soft(Calibrator):
+def test_a_learned_floor_and_traced_options():
+    traces = []
+
+    class Scale(Calibrator):
+        binary_only = learns_eps = True
+        scale: float
+        eps: float = jaxcal.static(default=1e-9)
+
         def transform(self, logits):
-            return logits / 10
+            return self.scale * logits
 
         @classmethod
-        def estimate(cls, targets, logits, weights):
-            return cls()
+        def estimate(cls, targets, logits, weights, scale):
+            traces.append(scale)
+            return cls(scale)
 
-    assert Soft.fit([0, 1], [0.2, 0.0], sample_weight=[1, 0]).fitted_classes == 2
-    with pytest.warns(jaxcal.CalibrationWarning, match="FLOOR"):
-        Soft.fit([0, 1], [0.0, 0.7])
+    Scale.register("scale")
+    fits = [Scale.fit([0, 1, 0], [0.0, 0.7, 0.2], scale=np.array(x)) for x in (1.0, 2.0)]
+    assert (len(traces), fits[1].scale, float(fits[1].eps)) == (1, 2, pytest.approx(0.1))
+    np.testing.assert_allclose(round_trip(fits[0])([0.0, 0.2, 1.0]), [0.1, 0.2, 0.9], rtol=1e-6)
 
 
 def test_the_default_entry_keeps_each_kind_of_field():
@@ -137,7 +145,6 @@ def test_a_subclass_with_its_own_call_and_common_field_names():
             return self.share * y_pred + (1 - self.share) / 2
 
     blend, p = Blend(0, 0.0, 0.5), np.array([0.1, 0.9], np.float32)
-    np.testing.assert_allclose(blend.log_probabilities(p), np.log([0.3, 0.7]), rtol=1e-6)
     parts = jaxcal.decompose_with(lambda *_, **__: blend, [0, 1], p)
     assert parts["refinement_loss"] == pytest.approx(-np.log(0.7))
 

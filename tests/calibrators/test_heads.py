@@ -27,6 +27,16 @@ def test_heads_of_different_lengths():
     assert jaxcal.fit_heads({}) == {}
 
 
+def test_heads_are_exact_on_separable_rows_and_beyond_the_clip():
+    s = 3 * S400
+    with pytest.warns(jaxcal.CalibrationWarning, match="Head 'apart': SEPARABLE"):
+        curves = jaxcal.fit_heads({"apart": (S400 > 1, P), "far": (Y400, special.expit(s))})
+    check(curves["apart"], S400 > 1, S400)
+    p = special.expit(s).astype(np.float64).clip(1e-6, 1 - 1e-6)
+    check(curves["far"], Y400, special.logit(p))
+    assert set(curves["far"].to_entry()) == {"a", "b", "items"}
+
+
 @pytest.mark.parametrize("calibration", [None, {}, {"other": jaxcal.Platt(2.0, 1.0)}])
 def test_a_missing_head_is_left_raw(calibration):
     assert jaxcal.apply_head(calibration, "act", 0.3) == 0.3

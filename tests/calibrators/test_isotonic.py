@@ -1,13 +1,16 @@
+import functools
+
 import jax
 import numpy as np
 import pytest
-from scipy import optimize
+from scipy import optimize, special
 from sklearn.isotonic import IsotonicRegression
 
 import jaxcal
 from tests import oracles
 
-traced = jax.jit(jaxcal.fit_isotonic)
+exact = functools.partial(jaxcal.fit_isotonic, guard=False)
+traced = jax.jit(exact)
 
 
 def expected(y, x, at, w=None):
@@ -16,21 +19,24 @@ def expected(y, x, at, w=None):
 
 
 def test_ties():
-    curve = jaxcal.fit_isotonic([1, 1, 0, 0, 1], logits=[1, 1, 1, 2, 3])
-    np.testing.assert_allclose(curve(logits=[0, 1, 2, 3, 9]), [0.5, 0.5, 0.5, 1, 1])
+    curve = exact([1, 1, 0, 0, 1], logits=[1, 1, 1, 2, 3])
+    np.testing.assert_allclose(curve(logits=[0, 1, 2, 3, 9]), [0.5, 0.5, 0.5, 1, 1], atol=1e-7)
     assert curve(1 / (1 + np.exp(-2.5))) == pytest.approx(0.75, abs=1e-5)
 
 
 def test_separable_and_flat():
     s = np.array([-2.0, -1, 1, np.inf])
     with pytest.warns(jaxcal.CalibrationWarning, match="SEPARABLE"):
-        np.testing.assert_array_equal(
-            jaxcal.fit_isotonic([0, 0, 1, 1], logits=s)(logits=s), [0, 0, 1, 1]
-        )
+        np.testing.assert_array_equal(exact([0, 0, 1, 1], logits=s)(logits=s), [0, 0, 1, 1])
     with pytest.warns(jaxcal.CalibrationWarning, match="NO_SIGNAL"):
-        np.testing.assert_array_equal(
-            jaxcal.fit_isotonic([1, 0, 0, 1], logits=np.zeros(4))(logits=s), 0.5
-        )
+        np.testing.assert_array_equal(exact([1, 0, 0, 1], logits=np.zeros(4))(logits=s), 0.5)
+
+
+def test_the_default_fits_platts_targets():
+    y, s = oracles.binary()
+    p, at = special.expit(s), np.linspace(0, 1, 400, dtype=np.float32)
+    targets = np.where(y, (y.sum() + 1) / (y.sum() + 2), 1 / (402 - y.sum()))
+    np.testing.assert_allclose(jaxcal.fit_isotonic(y, p)(at), expected(targets, p, at), atol=1e-5)
 
 
 def test_random_problems(strict):
@@ -57,13 +63,13 @@ def test_float64_probabilities_near_one_stay_distinct():
     y, s = oracles.binary()
     p = 1 - 1e-10 * np.exp(-s.astype(np.float64) / 4)
     two = np.stack([1 - p, p], -1)
-    np.testing.assert_allclose(jaxcal.fit_isotonic(y, two)(two)[:, 1], expected(y, p, p), atol=1e-5)
+    np.testing.assert_allclose(exact(y, two)(two)[:, 1], expected(y, p, p), atol=1e-5)
 
 
 def test_float64_below_the_range_of_float32():
     y, p = [0, 0, 1, 1], np.array([1e-60, 1e-55, 1e-50, 1e-48])
     with pytest.warns(jaxcal.CalibrationWarning, match="SEPARABLE"):
-        curve = jaxcal.fit_isotonic(y, p)
+        curve = exact(y, p)
     assert curve.thresholds.shape == (4,)
     np.testing.assert_array_equal(curve(p), y)
     assert jaxcal.corp_decomposition(y, p) == pytest.approx((0.5, 0.25, 0.25))
@@ -81,7 +87,7 @@ def test_probabilities_of_every_size_keep_their_order(centered, tmp_path):
     if centered:
         values, run = np.unique(values.round(9), return_inverse=True)
         x = np.bincount(run, w * x) / np.bincount(run, w)
-    curve = jaxcal.fit_isotonic(y, p, centered=centered)
+    curve = exact(y, p, centered=centered)
     jaxcal.save_calibration(tmp_path / "config.json", {"head": curve})
     for held in (curve, jaxcal.load_calibration(tmp_path / "config.json")["head"]):
         np.testing.assert_allclose(held(at), np.interp(at, x, values), atol=5e-4)
@@ -102,7 +108,7 @@ def centred(y, x, at, w):
     return np.interp(at, np.bincount(run, w * x) / np.bincount(run, w), levels)
 
 
-fit_centred = jax.jit(jaxcal.Calibrator.method_named("centered_isotonic").fit)
+fit_centred = jax.jit(functools.partial(exact, centered=True))
 Y, S = oracles.binary()
 ONES = np.ones(400, np.float32)
 

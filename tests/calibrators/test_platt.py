@@ -21,9 +21,9 @@ def check(curve, y, s, l2=1e-3, w=None):
     np.testing.assert_allclose(found, special.expit(a * s + b), atol=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:A true label has probability 0")  # IMDB is sure and wrong.
 def test_real_predictions(real, mode):
-    curve = mode(jaxcal.fit_platt)(*jaxcal.top_label(real.y, real.p))
+    correct, confidence = real.p.argmax(-1) == real.y, real.p.max(-1)
+    curve = mode(lambda y, p: jaxcal.fit_platt(y, p, eps=1e-6))(correct, confidence)
     assert (curve.a, curve.b) == pytest.approx((real.a, real.b), abs=1e-4)
     assert (curve.items, curve.status) == (len(real.y), Status.OK)
 
@@ -71,8 +71,6 @@ HARD = {
     "wrong outlier": (*with_outlier(0), Status.NOT_RISING),
     "falling": (1 - Y400, S400, Status.NOT_RISING),
     "crowded": ((np.arange(400) % 25 > 0).astype(int), CROWDED, Status.OK),
-    "separable": ((S400 > 1).astype(int), S400, Status.SEPARABLE),
-    "one class": (Y400 * 0 + 1, S400 + 9, Status.SEPARABLE),
     "constant": (Y400, S400 * 0 + 0.5, Status.NO_SIGNAL),
     "ulps apart": (Y400, 1 + np.arange(400, dtype=np.float32) % 4 * 2**-23, Status.OK),
 }
@@ -93,14 +91,18 @@ def test_infinite_logits_on_the_right_side_cost_nothing():
     check(jaxcal.fit_platt(y, logits=s), y[1:], s[1:])
 
 
-@pytest.mark.parametrize(
-    ("s", "infimum"), [([1, 2, 3, 4, 5, 6], 0), ([1, 2, 3, 3, 5, 6], 0.231049)]
-)
-def test_separable_without_a_penalty(s, infimum):
+@pytest.mark.parametrize("s", [[1, 2, 3, 4, 5, 6], [1, 2, 3, 3, 5, 6]])
+def test_separable_rows_need_no_penalty(s):
     y, s = np.array([0, 0, 0, 1, 1, 1]), np.array(s, np.float32)
     curve = traced(y, logits=s, l2=0.0)
-    assert curve.status == Status.SEPARABLE
-    assert oracles.log_loss(y, curve.a * s + curve.b) == pytest.approx(infimum, abs=1e-5)
+    assert curve.status == Status.OK
+    assert 0.5 < curve.a < 4
+
+
+def test_one_class_is_named_and_never_certain():
+    with pytest.warns(jaxcal.CalibrationWarning, match="SEPARABLE"):
+        curve = jaxcal.fit_platt(Y400 * 0 + 1, logits=S400 + 9)
+    assert 0.99 < curve(logits=S400 + 9).mean() < 0.9999
 
 
 def test_many_rows_start_from_a_subsample():
