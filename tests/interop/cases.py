@@ -210,6 +210,13 @@ OTHERS = {
     "bootstrap": lambda d: jaxcal.bootstrap(key(), jaxcal.roc_auc, **d.two, draws=100),
     "compare": lambda d: jaxcal.compare(key(), jaxcal.log_loss, **d.stack, groups=d.groups),
     "by_group": lambda d: jaxcal.by_group(jaxcal.brier_score, d.groups % 2, **d.two, count=2),
+    "chain shift_prior Chain PriorShift": lambda d: jaxcal.chain(
+        jaxcal.Temperature(2.0), jaxcal.shift_prior(0.5, d.p[0])
+    )(d.p),
+    "estimate_prior": lambda d: jaxcal.estimate_prior(d.p, sample_weight=d.w, source=0.4),
+    "match_prior": lambda d: jaxcal.match_prior(logits=d.z, sample_weight=d.w)(logits=d.z),
+    "fit_sets PredictionSets": lambda d: jaxcal.fit_sets(d.y, logits=d.z, score="aps")(logits=d.z),
+    "fit_abstention Abstention": lambda d: jaxcal.fit_abstention(d.yes, d.p, risk=0.4)(d.p),
     "net_benefit": lambda d: jaxcal.net_benefit(**d.two),
     "risk_coverage": lambda d: jaxcal.risk_coverage(**d.many),
     "assign_folds": lambda d: jaxcal.assign_folds(key(), len(d.y), stratify=d.y, mask=d.yes),

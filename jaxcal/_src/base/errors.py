@@ -30,6 +30,8 @@ class Fault(enum.StrEnum):
         ONE_CLASS: The result needs both outcomes, and there is only one.
         BAD_WEIGHT: A weight is negative, infinite or NaN.
         WEIGHT_KIND: Bare whole weights may be counts or sampling weights, and it matters which.
+        UNEQUAL_WEIGHTS: Sampling weights differ, which voids a guarantee about new rows.
+        SOFT_LABELS: A label is soft, and the result needs the class that occurred.
         NO_WEIGHT: Too few rows have a positive weight.
         WEIGHT_OVERFLOW: The sum of the weights is too large for float32.
         MISSING_GROUP: A row has no group.
@@ -60,6 +62,8 @@ class Fault(enum.StrEnum):
     ONE_CLASS = enum.auto()
     BAD_WEIGHT = enum.auto()
     WEIGHT_KIND = enum.auto()
+    UNEQUAL_WEIGHTS = enum.auto()
+    SOFT_LABELS = enum.auto()
     NO_WEIGHT = enum.auto()
     WEIGHT_OVERFLOW = enum.auto()
     MISSING_GROUP = enum.auto()

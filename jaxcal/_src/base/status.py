@@ -19,6 +19,7 @@ class Status(enum.IntEnum):
         MAX_ITER: The solver ran out of iterations; the result is its best iterate.
         OUT_OF_RANGE: A streamed optimum lies outside the range of temperatures.
         INVALID_INPUT: The input broke a rule; the numbers are NaN.
+        NO_THRESHOLD: No threshold keeps the promise of an abstention rule, which answers nothing.
     """
 
     OK = 0
@@ -28,6 +29,7 @@ class Status(enum.IntEnum):
     MAX_ITER = 4
     OUT_OF_RANGE = 5
     INVALID_INPUT = 6
+    NO_THRESHOLD = 7
 
     @classmethod
     def _missing_(cls, value: Any) -> "Status | None":
@@ -101,6 +103,10 @@ _ADVICE: dict[Status | Caution, str] = {
         "Widen the range."
     ),
     Status.INVALID_INPUT: "the input was invalid, and the result is NaN.",
+    Status.NO_THRESHOLD: (
+        "at no threshold do these rows show that the error rate is under risk, so the rule answers "
+        "nothing. Use more rows, or more groups, or allow a higher risk."
+    ),
     Caution.INFINITE_LOSS: (
         "a true label has probability 0, so the log loss is infinite. The zeros of that row were "
         "read as eps, and the result depends on it. Pass logits if you have them."

@@ -2,9 +2,18 @@
 
 from jaxcal._src.calibrators.affine import Affine, fit_matrix_scaling, fit_vector_scaling
 from jaxcal._src.calibrators.beta import Beta, fit_beta
+from jaxcal._src.calibrators.chain import Chain, chain
+from jaxcal._src.calibrators.curve_scaling import CurveScaling, fit_curve_scaling
 from jaxcal._src.calibrators.heads import apply_head, fit_heads
 from jaxcal._src.calibrators.isotonic import Isotonic, fit_isotonic
 from jaxcal._src.calibrators.platt import Platt, fit_platt
+from jaxcal._src.calibrators.priors import (
+    PriorEstimate,
+    PriorShift,
+    estimate_prior,
+    match_prior,
+    shift_prior,
+)
 from jaxcal._src.calibrators.spline import Spline, fit_spline
 from jaxcal._src.calibrators.temperature import (
     Temperature,
@@ -20,15 +29,22 @@ __all__ = [
     "Affine",
     "Beta",
     "Calibrator",
+    "Chain",
+    "CurveScaling",
     "Isotonic",
     "Method",
     "Platt",
+    "PriorEstimate",
+    "PriorShift",
     "Spline",
     "Temperature",
     "apply_head",
     "apply_temperature_scaling",
+    "chain",
+    "estimate_prior",
     "find_optimal_temperature",
     "fit_beta",
+    "fit_curve_scaling",
     "fit_heads",
     "fit_isotonic",
     "fit_matrix_scaling",
@@ -36,6 +52,8 @@ __all__ = [
     "fit_spline",
     "fit_temperature",
     "fit_vector_scaling",
+    "match_prior",
+    "shift_prior",
     "top_label",
 ]
 

@@ -50,7 +50,11 @@ class RankedAnswers(NamedTuple):
 def answers_of(predictions: Predictions, summary: RowSummary | None, graded: bool) -> Answers:
     """The answers in `predictions`, which need their `summary` if they are `(..., k)` logits."""
     if predictions.is_binary:
-        p, q, odds = predictions.probabilities(), predictions.complement(), predictions.logits()
+        p, q, odds = (
+            predictions.probabilities(),
+            predictions.complement(),
+            predictions.exact_logits(),
+        )
         is_one = (odds > 0) | graded
         label, confidence = is_one.astype(jnp.int32), jnp.where(is_one, p, q)
         odds = jnp.where(is_one, odds, -odds)

@@ -63,6 +63,15 @@ REFUSALS = {
         "depends on which. Pass jaxcal.Counts(w) if a row stands for that many observations, or "
         "jaxcal.SamplingWeights(w) if it was sampled with a chance proportional to 1 / w.",
     ),
+    Fault.UNEQUAL_WEIGHTS: (
+        "sample_weight",
+        "holds unequal sampling weights, under which the guarantee does not hold. Keep each row "
+        "with a chance proportional to its weight, and pass that as a mask.",
+    ),
+    Fault.SOFT_LABELS: (
+        "y_true",
+        "holds soft labels. The guarantee needs the class that occurred.",
+    ),
     Fault.NO_WEIGHT: ("y_true", "must have two rows or more that count."),
     Fault.OPTION: ("confidence", "must be between 0 and 1."),
     Fault.NOT_FINITE: ("metric", "has no finite result on these rows. Call it alone to see why."),

@@ -1,0 +1,165 @@
+"""The bias b in softmax(z + b) that matches given class shares, or that estimates new ones.
+
+With m the mean of q = softmax(z + b) and G that of q·qᵀ, both are Newton's method on m = shares:
+
+- To match, the shares are given. The objective is mean logsumexp(z + b) - shares·b, whose Hessian
+  is diag(m) - G.
+- To estimate, the shares are source·exp(b). The objective is Σ shares - mean logsumexp(z + b), for
+  normalised z. It is convex in the shares, and its Hessian in their relative changes is G. A step
+  of EM would put diag(m) in its place, and needs thousands when the model is weak.
+
+A diagonal term, |gradient| / radius, keeps each step within about that radius.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.sparse.linalg import cg
+
+from jaxcal._src.solvers import newton
+
+_MOST_DENSE = 64  # With more classes, G is not formed: products with it read the rows.
+_MOST_PASSES, _CG_STEPS = 150, 50
+_LAST_STEP = 2e-3  # It leaves an error near its square.
+_DEEPEST_CUT = 0.02  # One step leaves at least this much of an estimated share.
+_LEAST_RADIUS, _MOST_RADIUS = 4.0, 1e3
+
+Product = Callable[[jax.Array], jax.Array]
+
+
+class _Pass(NamedTuple):
+    """The means of logsumexp(z + b) and of q, and the product with G."""
+
+    log_total: jax.Array
+    mean: jax.Array
+    gram: Product
+
+
+class _Model(NamedTuple):
+    """An objective at one bias, with its gradient, its Hessian, and that Hessian's rough size."""
+
+    value: jax.Array
+    gradient: jax.Array
+    hessian: Product
+    scale: jax.Array
+
+
+class _Problem(NamedTuple):
+    z: jax.Array
+    weights: jax.Array
+    shares: jax.Array
+    pull: jax.Array | float = 0.0
+
+
+def match_shares(
+    z: jax.Array, weights: jax.Array, shares: jax.Array, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The bias at which the mean of softmax(z + b) is `shares`, and whether it was found.
+
+    Args:
+        z: `(k, n)` log probabilities, with the classes first.
+        weights: `(n,)`, summing to 1.
+        shares: `(k,)`, positive and summing to 1.
+        wanted: Whether to solve at all.
+    """
+    return _solve(_matching, lambda step: step, _Problem(z, weights, shares), wanted)
+
+
+def estimate_shares(
+    z: jax.Array, weights: jax.Array, source: jax.Array, pull: jax.Array, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The most likely class shares of rows whose predictions assume `source`.
+
+    `pull` is the weight of one more row, labelled as `source`, which keeps every share positive.
+    The other arguments and the second result are as in `match_shares`.
+    """
+
+    def as_bias(step: jax.Array) -> jax.Array:
+        return jnp.log1p(jnp.maximum(step, _DEEPEST_CUT - 1))
+
+    bias, converged = _solve(_estimating, as_bias, _Problem(z, weights, source, pull), wanted)
+    return jax.nn.softmax(jnp.log(source) + bias), converged
+
+
+def _matching(problem: _Problem, bias: jax.Array) -> _Model:
+    found, shares = _read(problem.z, problem.weights, bias), problem.shares
+
+    def hessian(v: jax.Array) -> jax.Array:
+        # Adding a constant to b changes nothing, so the last term holds it in place.
+        return found.mean * v - found.gram(v) + shares * jnp.sum(shares * v)
+
+    value = found.log_total - jnp.sum(shares * bias)
+    return _Model(value, found.mean - shares, hessian, found.mean + shares)
+
+
+def _estimating(problem: _Problem, bias: jax.Array) -> _Model:
+    found, added = _read(problem.z, problem.weights, bias), problem.pull * problem.shares
+    shares, seen = (problem.shares + added) * jnp.exp(bias), found.mean + added
+    value = jnp.sum(shares - added * bias) - found.log_total
+    return _Model(value, shares - seen, lambda v: found.gram(v) + added * v, seen)
+
+
+def _read(z: jax.Array, weights: jax.Array, bias: jax.Array) -> _Pass:
+    shifted = z + bias[:, None]
+    top = lax.stop_gradient(jnp.max(shifted, axis=0, keepdims=True))
+    e = jnp.exp(shifted - top)
+    total = jnp.sum(e, axis=0, keepdims=True)
+    part = weights[None] / total
+    dense = _times(e * (part / total), e.T) if len(z) <= _MOST_DENSE else None
+
+    def gram(v: jax.Array) -> jax.Array:
+        if dense is None:
+            return _times(e, _times(v, e) * (part / total)[0])
+        return jnp.sum(dense * v[None], axis=1)
+
+    return _Pass(jnp.sum(weights[None] * (top + jnp.log(total))), jnp.sum(e * part, axis=1), gram)
+
+
+def _times(left: jax.Array, right: jax.Array) -> jax.Array:
+    return jnp.matmul(left, right, precision="highest")
+
+
+def _step(at: _Model, radius: jax.Array | float) -> jax.Array:
+    rounding = 16 * jnp.finfo(at.scale.dtype).eps * at.scale
+    damping = lax.stop_gradient(jnp.abs(at.gradient) / radius + rounding)
+    size = lax.stop_gradient(at.scale) + damping
+
+    def product(v: jax.Array) -> jax.Array:
+        return at.hessian(v) + damping * v
+
+    return cg(product, -at.gradient, M=lambda v: v / size, tol=1e-4, maxiter=_CG_STEPS)[0]
+
+
+def _plain_step(model: Callable[..., _Model], problem: _Problem, bias: jax.Array) -> jax.Array:
+    return _step(model(problem, bias), _MOST_RADIUS)
+
+
+def _solve(
+    model: Callable[..., _Model], as_bias: Product, problem: _Problem, wanted: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """Minimises from a bias of 0. A point is a bias and a radius, which follows the last step."""
+    fixed, dtype = lax.stop_gradient(problem), problem.z.dtype
+
+    def propose(point: tuple[jax.Array, jax.Array]) -> newton.Proposal:
+        bias, radius = point
+        at = model(fixed, bias)
+        step = _step(at, radius)
+        rounding = 16 * jnp.finfo(dtype).eps * (1 + jnp.max(jnp.abs(bias)))
+        is_level = jnp.all(jnp.abs(at.gradient) <= rounding * at.scale)
+        is_small = jnp.max(jnp.abs(step)) < _LAST_STEP
+        step = jnp.where(is_level & ~is_small, 0, step)
+        # The value starts at 0 or 1. Moved away from 0, its size tells how it is rounded.
+        return newton.Proposal(at.value - 3, point, (step, radius), is_small | is_level)
+
+    def move(point: tuple[jax.Array, ...], step: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        radius = jnp.clip(2 * jnp.max(jnp.abs(step[0])), _LEAST_RADIUS, _MOST_RADIUS)
+        return point[0] + as_bias(step[0]), radius
+
+    start = newton.start_at((jnp.zeros_like(fixed.shares), jnp.ones((), dtype)), wanted)
+    found = newton.minimise(propose, start, _MOST_PASSES, fixed, move)
+    step = functools.partial(_plain_step, model)
+    return newton.as_optimum(step, problem, found.point[0]), found.converged
