@@ -1,7 +1,6 @@
 """What prediction sets and abstention share: they are called, and stored, as calibrators are."""
 
-import json
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -25,11 +24,8 @@ class Rule(Record):
     notes: str = static(default="{}", kw_only=True, repr=False)
 
     __getitem__ = Calibrator.__getitem__
-
-    @property
-    def head_metadata(self) -> dict[str, Any]:
-        """What `save_calibration` stored with it, if it was loaded from a file."""
-        return json.loads(self.notes)
+    head_metadata = Calibrator.head_metadata
+    fitted_classes = Calibrator.fitted_classes
 
     @property
     def required_classes(self) -> int | None:
