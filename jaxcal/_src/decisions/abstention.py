@@ -140,11 +140,7 @@ def _fit(
     ranked = lax.stop_gradient(ranked_answers(samples, graded)[1])
     risk, confidence = (jnp.asarray(x, ranked.weights.dtype) for x in (risk, confidence))
     answered, part = jnp.cumsum(ranked.weights), (1 - confidence) / _CANDIDATES
-
-    # The candidates are closer together where they answer little, and none answers so few rows
-    # that it could not pass alone.
-    fractions = jnp.linspace(1 / _CANDIDATES, 1, _CANDIDATES, dtype=risk.dtype) ** 2
-    sizes = jnp.maximum(fractions * answered[-1], jnp.log(part) / jnp.log1p(-risk))
+    sizes = _candidate_sizes(answered[-1], risk, part)
     places = jnp.minimum(jnp.searchsorted(answered, sizes), ranked.last[-1])
     thresholds = guarantees.loosened(take(ranked.log_odds, places))
     ends = jnp.maximum(jnp.searchsorted(-ranked.log_odds, -thresholds, side="right") - 1, 0)
@@ -167,6 +163,18 @@ def _fit(
     )
     flags[Fault.OPTION] = ~(guarantees.is_level(risk) & guarantees.is_level(confidence))
     return calls.Flagged(rule, flags)
+
+
+def _candidate_sizes(total: jax.Array, risk: jax.Array, part: jax.Array) -> jax.Array:
+    """How many rows each test answers. They are closer together where that is few.
+
+    A test of few rows seldom passes, and its level is then lost. So most begin at twice the rows
+    that one part needs with no error, or in a small sample at half of it.
+    """
+    alone, pooled = (jnp.log(level) / jnp.log1p(-risk) for level in (part, part * _CANDIDATES))
+    index = jnp.arange(_CANDIDATES, dtype=risk.dtype)
+    fewest = jnp.minimum(alone * jnp.minimum(1 + index / 8, 2), jnp.maximum(total / 2, pooled))
+    return jnp.maximum(total * ((index + 1) / _CANDIDATES) ** 3, fewest)
 
 
 def _grouped_p_values(
