@@ -7,20 +7,32 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxcal._files import Location, replacing
 from jaxcal._src.base.status import Status, warn_of
+from jaxcal._src.calibrators import Chain, PriorShift
+from jaxcal._src.decisions import Abstention, PredictionSets
+from jaxcal._src.decisions.rules import Rule
 from jaxcal._src.inputs import arguments
 from jaxcal._src.protocol import registry
 from jaxcal._src.protocol.calibrator import Calibrator
 from jaxcal._src.protocol.entries import Entry, damaged, read_count
 from jaxcal._src.storage import json_text
 
+# The heads that are no method of `Calibrator.methods()`, by the "method" of their entries.
+_OTHER_HEADS = {
+    "prior_shift": PriorShift,
+    "chain": Chain,
+    "prediction_sets": PredictionSets,
+    "abstention": Abstention,
+}
+
 
 def save_calibration(
     path: Location,
-    calibration: Mapping[str, Calibrator],
+    calibration: Mapping[str, Calibrator | Rule],
     *,
     metadata: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> None:
@@ -31,7 +43,7 @@ def save_calibration(
 
     Args:
         path: The file. It is created if it is missing.
-        calibration: Maps the name of a head to its calibrator.
+        calibration: Maps the name of a head to its calibrator, prediction sets or abstention rule.
         metadata: Maps the name of a head to a JSON object to store with it, such as class names.
             It comes back as the loaded calibrator's `head_metadata`, which is also the default.
 
@@ -68,14 +80,14 @@ def save_calibration(
         draft.write_bytes(_with_heads(path, content, texts))
 
 
-def load_calibration(path: Location) -> dict[str, Calibrator]:
+def load_calibration(path: Location) -> dict[str, Any]:
     """Reads the calibrators that `save_calibration` stored in a JSON file.
 
     Args:
         path: The file.
 
     Returns:
-        The calibrators by head. A file with none gives an empty dict.
+        The calibrators and rules by head. A file with none gives an empty dict.
 
     Raises:
         InputError: If the file is damaged, or names a method that is not registered. The message
@@ -90,58 +102,65 @@ def load_calibration(path: Location) -> dict[str, Calibrator]:
         0.9
     """
     _, config, _ = _read_config(path, Path(path).read_bytes())
-    calibration: dict[str, Calibrator] = {}
+    calibration = {}
     for name, entry in (config.get("calibration") or {}).items():
         calibration[name] = _read_head(path, name, entry)
         warn_of(calibration[name].status, f"{path}: head {name!r}: ")
     return calibration
 
 
-def _to_entry(calibrator: Calibrator, metadata: Mapping[str, Any] | None) -> Entry:
-    if not isinstance(calibrator, Calibrator):
-        raise damaged(f"expected a jaxcal calibrator, got {type(calibrator).__name__}")
-    if np.ndim(calibrator.status):
+def _classes() -> dict[str, Any]:
+    """The class that reads each "method"."""
+    return _OTHER_HEADS | {name: method.calibrator for name, method in registry.listed().items()}
+
+
+def _to_entry(head: Any, metadata: Mapping[str, Any] | None) -> Entry:
+    if not isinstance(head, Calibrator | Rule):
+        raise damaged(f"expected a jaxcal calibrator or rule, got {type(head).__name__}")
+    if np.ndim(status := head.status):  # type: ignore[union-attr]
         raise damaged("it is a batch of calibrators; save each under its own name")
-    if calibrator.status == Status.INVALID_INPUT:
+    if status == Status.INVALID_INPUT:
         raise damaged("it was fitted on invalid input")
-    entry = calibrator.to_entry()
+    entry = head.to_entry()
     loaded = _from_entry(entry)
     # By name, since running a notebook's cell again makes a new class.
-    given, found = type(calibrator).__name__, type(loaded).__name__
-    is_users = type(calibrator).__module__ != "jaxcal"
-    if is_users and registry.names_of(type(calibrator)) and given != found:
+    given, found = type(head).__name__, type(loaded).__name__
+    is_users = type(head).__module__ != "jaxcal"
+    if is_users and registry.names_of(type(head)) and given != found:
         raise damaged(f"this {given} would be loaded as a {found}; give it its own entry")
-    if loaded.status != Status.OK:
+    if loaded.status != Status.OK and not isinstance(loaded, Rule):
         raise damaged("the curve does not rise, so it would change the ranking")
-    columns = calibrator.fitted_columns
+    columns = head.fitted_columns
     if columns and (columns == 2 or loaded.fitted_classes is None):  # Else the entry shows it.
         entry = entry | {"fitted_columns": columns}
-    metadata = calibrator.head_metadata if metadata is None else metadata
+    metadata = head.head_metadata if metadata is None else metadata
     if not isinstance(metadata, Mapping):
         raise damaged(f"its metadata must be a dict, got {metadata!r:.40}")
     return entry | {"metadata": dict(metadata)} if metadata else entry
 
 
-def _from_entry(entry: Any) -> Calibrator:
+def _from_entry(entry: Any) -> Any:
     if not isinstance(entry, dict):
         raise damaged(f"expected an object, got {entry!r:.40}")
-    methods = Calibrator.methods()
-    name = arguments.choice(entry.get("method", "platt"), '"method"', list(methods))
-    calibrator = methods[name].calibrator.from_entry(entry)
+    classes = _classes()
+    name = arguments.choice(entry.get("method", "platt"), '"method"', list(classes))
+    # Orbax takes arrays, but no NumPy integer, which a status may be.
+    head = jax.tree.map(
+        lambda leaf: np.asarray(leaf) if isinstance(leaf, np.integer) else leaf,
+        classes[name].from_entry(entry),
+    )
     fields: dict[str, Any] = {}
-    if isinstance(calibrator.status, np.integer):  # Orbax takes arrays, but no such scalar.
-        fields["status"] = np.asarray(calibrator.status)
     if "fitted_columns" in entry:
         fields["fitted_columns"] = read_count(entry, "fitted_columns", least=1)
     if isinstance(entry.get("metadata"), dict):
         fields["notes"] = json.dumps(entry["metadata"])
-    return dataclasses.replace(calibrator, **fields)
+    return dataclasses.replace(head, **fields)
 
 
 def _with_heads(path: Location, content: bytes, heads: Mapping[str, str]) -> bytes:
     """The file's new content, given the text of each new entry."""
     text, config, nonstandard = _read_config(path, content)
-    known = list(Calibrator.methods())
+    known = list(_classes())
     for name, entry in (config.get("calibration") or {}).items():
         # A method that is not registered here is not damage, and is kept as it is.
         is_foreign = isinstance(entry, dict) and entry.get("method", "platt") not in known
@@ -156,7 +175,7 @@ def _with_heads(path: Location, content: bytes, heads: Mapping[str, str]) -> byt
     return json_text.encode(text.replace("\r\n", "\n"))
 
 
-def _read_head(path: Location, name: str, entry: Any) -> Calibrator:
+def _read_head(path: Location, name: str, entry: Any) -> Any:
     try:
         return _from_entry(entry)
     except (ValueError, RecursionError) as error:
