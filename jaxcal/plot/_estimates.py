@@ -117,7 +117,7 @@ def subgroup_estimates(
         return _draw(_marking(rows, marked), xlabel, ax, reference)
     values, low, high = (_column(x, metric) for x in (result.value, result.low, result.high))
     rows = [
-        _Row(name, x, (a, b), note=f"{x:.3g} ({a:.3g} to {b:.3g})")
+        _Row(name, x, (a, b), note=_interval(x, a, b))
         for name, x, a, b in zip(
             _names(names, len(values), "Group"), values, low, high, strict=True
         )
@@ -191,6 +191,12 @@ def selection_estimates(
         rows.insert(0, _Row("In-sample", float(in_sample), color=_canvas.RAW))
     winner = f"index {best}" if known is None else known[best]
     return _draw(rows, f"Estimate for the best ({winner})", ax)
+
+
+def _interval(value: float, low: float, high: float) -> str:
+    """With as many decimals as the interval's width deserves."""
+    digits = int(np.clip(1 - np.floor(np.log10(2 * (high - low))), 2, 12)) if high > low else 2
+    return f"{value:z.{digits}f} ({low:z.{digits}f} to {high:z.{digits}f})"
 
 
 def _marking(rows: list[_Row], marked: Iterable[bool] | None) -> list[_Row]:

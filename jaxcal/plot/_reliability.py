@@ -178,6 +178,8 @@ def smooth_reliability_diagram(
 
     ax = _canvas.axes(ax, (5.2, 5.8))
     strip = _lay_out(ax, ends, is_logit, np.concatenate(counts))
+    filled = np.concatenate(counts)[np.concatenate(counts) > 0]
+    strip.set_ylim(bottom=min(filled.min() / 2, filled.max() / 10))
     (diagonal,) = ax.plot(ends, ends, "--", color=_canvas.NEUTRAL, linewidth=1)
     entries: list[tuple[_canvas.Handle, object]] = []
     for i, (name, color) in enumerate(zip(named, itertools.cycle(_canvas.COLOURS), strict=False)):

@@ -25,7 +25,7 @@ LEVEL = 0.05
 MATTERS = 1.5  # Odds, or a slope, that are off by this factor.
 SOUND = (["consistent"], ["unknown"])
 
-_OVERALL_TESTS = 2.4  # The level, the spread, and Kuiper's, which mostly repeats the level.
+_OVERALL_TESTS = 2.1  # The level, the spread, and Kuiper's, which mostly repeats the level.
 _VALUES_AT_ONCE = 2**19
 _MOST_SUMMARISED = 10**7  # Rows times summaries.
 _SIZES = 1024 * 8 ** np.arange(9)  # Few, since each compiles the summary.

@@ -176,9 +176,12 @@ def _forest(
     table = np.array([[each and each[key] for key in fields] for each in estimates], float)
     names = ["\n".join(textwrap.wrap(name, _LINE, max_lines=3, placeholder="…")) for name in names]
     options: Any = {"reference": reference, "marked": marked, "xlabel": xlabel}
-    return Picture(
-        title,
-        caption,
-        lambda ax: plot.subgroup_estimates(jaxcal.Estimate(*table.T), names, **options, ax=ax),
-        0.9 + len(names) * (0.12 + 0.16 * max(name.count("\n") + 1 for name in names)),
-    )
+
+    def draw(ax: Axes) -> None:
+        plot.subgroup_estimates(jaxcal.Estimate(*table.T), names, **options, ax=ax)
+        if reference is not None:  # So that a small departure looks small.
+            left, right = ax.get_xlim()
+            ax.set_xlim(min(left, 0.75 * reference), max(right, 1.25 * reference))
+
+    lines = max(name.count("\n") + 1 for name in names)
+    return Picture(title, caption, draw, 0.9 + len(names) * (0.12 + 0.16 * lines))

@@ -60,13 +60,10 @@ def judged(study: Study, blocks: Blocks, choice: Choice, tests_shape: bool) -> R
     """Scores and tests the cross-fitted predictions, as those given were."""
     rows, sums = choice.after, blocks.sums(choice.after)
     forecasts, losses = _in_form_of(choice.before, rows.forecasts()), _scores.scaled_losses(rows)
-    sums.add(rows, total_loss=losses, removed=_scores.scaled_losses(choice.before) - losses)
-    figures = {
-        "total_loss": sums.mean("total_loss"),
-        "brier_score": rows.mean(_scores.scores_of(rows, study.top_label)["brier_score"]),
-        "calibration_error": np.abs(_scores.binned_gaps(forecasts)).sum() / sums.weights.sum(),
-        "removed": sums.mean("removed"),
-    }
+    removed = _scores.scaled_losses(choice.before) - losses
+    sums.add(rows, total_loss=losses, removed=removed, **_scores.scores_of(rows, study.top_label))
+    figures = {key: sums.mean(key) for key in sums.totals}
+    figures["calibration_error"] = np.abs(_scores.binned_gaps(forecasts)).sum() / sums.weights.sum()
     signs = _findings.signs_of(study, Sample(forecasts, rows))
     entry = _findings.of_rows(forecasts, signs.overall, study.top_label)
     entry["shape_p_value"] = plain(_findings.shape_p_value(forecasts)) if tests_shape else None
