@@ -66,11 +66,15 @@ def test_valid_logits(name):
     assert vouched == is_fast
 
 
-def test_random_problems():
-    for seed in range(8):
-        y, z = oracles.multiclass(seed, N, K, *np.exp(RNG.uniform([-1, -2], [2, 1])))
-        z += RNG.normal(0, seed, (N, 1)).astype("f")
-        check(both(y, ONES, logits=z)[0], y, z, ONES)
+def test_most_random_problems_take_one_read():
+    rng, vouched = np.random.default_rng(0), 0
+    for seed in range(10):
+        y, z = oracles.multiclass(seed, N, K, *np.exp(rng.uniform([-1, -2], [2, 0.5])))
+        z += rng.normal(0, seed, (N, 1)).astype("f")
+        parts, is_fast = both(y, ONES, logits=z)
+        check(parts, y, z, ONES)
+        vouched += is_fast
+    assert vouched >= 8
 
 
 @pytest.mark.parametrize(

@@ -29,15 +29,22 @@ def with_fallback(
     def either(data: Any) -> T:
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(full, data))
         result, is_right = fast(data, zeros)
-        # Under shard_map, both branches must vary between devices alike.
-        mixed = functools.partial(jax.tree.map, lambda x: jnp.where(is_right, x, x))
-        return lax.cond(_for_all(is_right), lambda: mixed(result), lambda: mixed(full(data)))
+        return if_all(is_right, lambda: result, lambda: full(data))
 
     either.defjvp(functools.partial(tiles.jvp_of, full), symbolic_zeros=True)
     return either(data)
 
 
-# Under vmap, a condition that differed between members would run both branches for all.
+def if_all(condition: jax.Array, then: Callable[[], T], otherwise: Callable[[], T]) -> T:
+    """`lax.cond`, but under `vmap` it runs one branch: `then` if every member's condition holds."""
+
+    def alike(branch: Callable[[], T]) -> Callable[[], T]:
+        """Under `shard_map`, both branches must vary between the same devices."""
+        return lambda: jax.tree.map(lambda x: jnp.where(condition, x, x), branch())
+
+    return lax.cond(_for_all(condition), alike(then), alike(otherwise))
+
+
 @jax.custom_batching.custom_vmap
 def _for_all(condition: jax.Array) -> jax.Array:
     return condition

@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcal._src.base.numerics import log, ratio
 from jaxcal._src.base.status import Status
@@ -23,6 +24,7 @@ from jaxcal._src.passes import reductions, softmax
 from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.faults import ROW_SLACK, VALUE_SLACK
 from jaxcal._src.passes.reductions import SUM, Reducer
+from jaxcal._src.passes.shortcut import if_all
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.solvers import temperature
 from jaxcal._src.solvers.temperature import Optimum
@@ -31,7 +33,9 @@ from jaxcal._src.solvers.temperature import Optimum
 _FEWEST_ROWS, _FEWEST_CLASSES, _FEWEST_ELEMENTS = 2**12, 32, 2**22
 _MOST_BITS = 96  # Of a term. Five moments of it cannot overflow.
 _LEAST_LOSS = 0.05  # The sums hold the label's own 1, which would round a smaller loss.
-_TOLERANCE = 1e-5  # Of the step's estimate of its error, which is several times too high.
+_FEWEST_MISTAKES = 25  # In the subsample. With fewer, its optimum is too often too far off.
+_TOLERANCE = 2e-5  # Of the step's estimate of its error.
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(3)
 
 
 def applies(inputs: Inputs) -> bool:
@@ -60,9 +64,8 @@ def find_optimum(inputs: Inputs) -> tuple[Optimum, jax.Array]:
     is_fine = (labels == inputs.labels) & ~is_masked(true) & (weights > 0)
     mass = jnp.sum(jnp.where(is_fine | (weights == 0), weights, jnp.nan))
     weights = weights / mass
-    beta = _start(
-        *reductions.subsample((table, true, weights), true.shape), true, weights, logits_of
-    )
+    few = reductions.subsample((table, true, weights), true.shape)
+    beta, is_promising = _start(*few, true, weights, logits_of)
 
     highest = _MOST_BITS / jnp.maximum(beta, 1)
 
@@ -80,15 +83,36 @@ def find_optimum(inputs: Inputs) -> tuple[Optimum, jax.Array]:
         loss = jnp.log(jnp.where(is_sound, whole, jnp.nan)) - (0 if is_logits else true)
         return softmax.weighted_sums([loss, *softmax.cumulants_of(powers)], weights)
 
-    total, loss, slope, c2, c3, c4 = reductions.sum_blocks(of_block, table, weights, true)
-    # Any margin gives the same root. With c2 for it, log h has a slope of -1, which is typical.
-    delta, error = temperature.relative_step(c2, slope - c2, c2, c3, c4)
-    loss = temperature.loss_after(delta, loss, slope, c2, c3, c4)
-    is_right = (
-        (error <= _TOLERANCE) & (loss > _LEAST_LOSS) & (total < jnp.inf) & (mass < MOST_WEIGHT)
+    total, *derivatives = if_all(
+        is_promising,
+        lambda: reductions.sum_blocks(of_block, table, weights, true),
+        lambda: jnp.zeros(6, weights.dtype),
     )
-    status = jnp.int32(Status.OK)
-    return Optimum(beta * (1 + delta), total, jnp.minimum(loss, total), status), is_right
+    step, loss, error = _long_step(*derivatives)
+    is_right = (error <= _TOLERANCE) & (loss > _LEAST_LOSS) & (total < jnp.inf)
+    optimum = Optimum(beta * jnp.exp(step), total, jnp.minimum(loss, total), jnp.int32(Status.OK))
+    return optimum, is_right & (mass < MOST_WEIGHT)
+
+
+def _long_step(
+    loss: jax.Array, slope: jax.Array, c2: jax.Array, c3: jax.Array, c4: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The change x in log β that reaches the optimum, the loss there, and the error in x.
+
+    A start from the labels of a few rows is often 10% off, which is too far for a Taylor series.
+    But the curvature is nearly a power of β, so the slope's derivative in x is taken to be
+    c2·exp(power·x + bend·x²/2).
+    """
+    power, bend = 1 + c3 / c2, (c4 + c3 - c3**2 / c2) / c2
+    safe = jnp.where(jnp.abs(power) < 1e-6, 1e-6, power)
+    x = jnp.log1p(-safe * slope / c2) / safe
+    x -= bend * x**3 / 6 * (1 - power * x / 4)
+    t = x * jnp.asarray((_NODES + 1) / 2, x.dtype)
+    fall = jnp.expm1(t) * jnp.exp(t * (power + bend * t / 2))
+    loss -= c2 * x * jnp.sum(jnp.asarray(_NODE_WEIGHTS / 2, x.dtype) * fall)
+    # The next term of that exponent is unknown. It is about as large as `bend`, or its 1.5th power.
+    unknown = 0.5 + 2 * jnp.abs(bend) * (1 + jnp.sqrt(jnp.abs(bend)))
+    return x, loss, unknown * x**4 / 24
 
 
 def _held(bits: jax.Array) -> jax.Array:
@@ -103,8 +127,8 @@ def _start(
     all_true: jax.Array,
     all_weights: jax.Array,
     logits_of: Callable[[jax.Array], jax.Array],
-) -> jax.Array:
-    """The optimum of a few rows, at their estimate of the mean margin of all."""
+) -> tuple[jax.Array, jax.Array]:
+    """The optimum of a few rows, and whether a read from there is likely to be enough."""
     z = logits_of(table)
     top = jnp.where(weights > 0, jnp.max(z, axis=-1), 0)
     # The label's logit is known in every row, and a regression on it removes most of the noise.
@@ -116,4 +140,6 @@ def _start(
     estimate = margin - shift * ratio(product - shift * margin, square - shift**2)
     few = softmax.Rows(z, weights, top, true)
     start = temperature.first_guess(1.0, ratio(mistakes, margin), z.shape[-1])
-    return temperature.rough_root(softmax.ClassRows(few, None), start, estimate, last_step=0.1)
+    beta = temperature.rough_root(softmax.ClassRows(few, None), start, estimate)
+    may_overflow = jnp.any((weights > 0) & (margins > _MOST_BITS * LN2 / 1.5))
+    return beta, (mistakes * jnp.sum(weights > 0) >= _FEWEST_MISTAKES) & ~may_overflow

@@ -31,6 +31,7 @@ _GUARD_RANK = 10
 _SUBSAMPLE_FROM_ROWS = 128
 _SUBSAMPLE_FROM_ELEMENTS = 2**15
 _SUBSAMPLE_STEPS = 6
+_SUBSAMPLE_LAST_STEP = 0.15  # It leaves an error of about 1%, which the sample has anyway.
 
 Passes = BinaryRows | ClassRows
 
@@ -175,13 +176,10 @@ def first_guess(beta: jax.Array | float, unit: jax.Array, classes: int) -> jax.A
     return _limited(jnp.clip(beta, 0.7 * unit, (1.1 + math.log(classes) / 5) * unit))
 
 
-def rough_root(
-    few: Passes, start: jax.Array, margin: jax.Array, last_step: float = 0.15
-) -> jax.Array:
+def rough_root(few: Passes, start: jax.Array, margin: jax.Array) -> jax.Array:
     """A few plain Newton steps on log h. Where they fail, the full search takes longer.
 
-    They match the `margin` of all rows, so the labels of these few add no noise. The default
-    `last_step` leaves an error of about 1%, which a subsample has anyway.
+    They match the `margin` of all rows, so the labels of these few add no noise.
     """
     target = margin * jnp.sum(few.weights)
 
@@ -190,7 +188,7 @@ def rough_root(
         _, c1, c2 = few.cumulants(beta, 3)
         delta = jnp.log(ratio(-c1, beta * target) + 1e-30) * ratio(-c1, c2)
         following = _limited(beta * (1 + jnp.clip(jnp.nan_to_num(delta), -0.75, 3)))
-        return jnp.stack([following, (jnp.abs(delta) > last_step) * (steps_left - 1)])
+        return jnp.stack([following, (jnp.abs(delta) > _SUBSAMPLE_LAST_STEP) * (steps_left - 1)])
 
     first = varying_like(jnp.stack([start, jnp.full_like(start, _SUBSAMPLE_STEPS)]), target)
     return lax.while_loop(lambda state: state[1] > 0, step, first)[0]
@@ -216,7 +214,7 @@ def _newton(rows: Passes, search: _Search, margin: jax.Array, chance: jax.Array)
         low = jnp.where(slope < 0, beta, search.low)
         high = jnp.where(slope < 0, search.high, beta)
 
-        delta, error = relative_step(beta * margin, c1, c2, c3, c4)
+        delta, error = _relative_step(beta * margin, c1, c2, c3, c4)
         at_chance = beta <= chance
         converged = (error <= tolerance) & ~at_chance
         proposal = beta * (1 + delta)
@@ -228,7 +226,7 @@ def _newton(rows: Passes, search: _Search, margin: jax.Array, chance: jax.Array)
         no_signal = at_chance & (slope >= -LOSS_SLACK * beta * margin)
         done = converged | no_signal | (high <= low * (1 + tolerance))
 
-        final_loss = loss_after(delta, loss, slope, c2, c3, c4)
+        final_loss = loss + delta * (slope + delta * (c2 / 2 + delta * (c3 / 6 + delta * c4 / 24)))
         better = done | (loss < search.best_loss)
         return packed(
             _limited(following),
@@ -247,13 +245,7 @@ def _newton(rows: Passes, search: _Search, margin: jax.Array, chance: jax.Array)
     return _Search(*lax.while_loop(goes_on, step, packed(*search)))
 
 
-def loss_after(delta: jax.Array, loss: jax.Array, *derivatives: jax.Array) -> jax.Array:
-    """The loss at β(1 + δ), from its first four derivatives at β."""
-    slope, c2, c3, c4 = derivatives
-    return loss + delta * (slope + delta * (c2 / 2 + delta * (c3 / 6 + delta * c4 / 24)))
-
-
-def relative_step(
+def _relative_step(
     target: jax.Array, c1: jax.Array, c2: jax.Array, c3: jax.Array, c4: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The δ for which -c1 at β(1 + δ) meets `target`, and an estimate of its error."""
