@@ -1,5 +1,6 @@
 """Class priors: moving predictions to new class shares, which are known or estimated."""
 
+import dataclasses
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -7,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.numerics import log, ratio
+from jaxcal._src.base.numerics import below, log, ratio
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs import arguments
@@ -220,18 +221,19 @@ def _shift(source: jax.Array, target: jax.Array) -> PriorShift:
     return calls.void_unless(is_old & is_new, shift)
 
 
-def _classes_first(samples: Samples) -> jax.Array:
-    """`(k, n)` log probabilities. A CPU then works along the rows, however few the classes."""
-    z = samples.predictions.exact_logits()
-    if samples.raw.is_binary:
-        return jax.nn.log_sigmoid(jnp.stack([-z.ravel(), z.ravel()]))
-    return jax.nn.log_softmax(z.reshape(-1, z.shape[-1]).T, axis=0)
+def _table(samples: Samples) -> jax.Array:
+    """`(n, k)` logits, of which the largest in each row is near 0."""
+    predictions = dataclasses.replace(samples.predictions, floored=None)
+    z = predictions.class_logits().reshape(-1, predictions.classes)
+    if predictions.is_binary or not predictions.is_logits:
+        return z
+    return below(z, jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
 
 
 def _estimate(samples: Samples, source: jax.Array) -> calls.Flagged:
-    z, weights = _classes_first(samples), samples.share.ravel()
+    z, weights = _table(samples), samples.share.ravel()
     shares, valid = _normalised(source, z.dtype)
-    is_flat = jnp.all((weights == 0)[None] | (z == z[:, jnp.argmax(weights), None]))
+    is_flat = jnp.all((weights == 0)[:, None] | (z == z[None, jnp.argmax(weights)]))
     wanted = samples.valid & valid & ~is_flat
     prior, converged = estimate_shares(z, weights, shares, ratio(0.5, samples.total), wanted)
     status = jnp.where(is_flat, Status.NO_SIGNAL, jnp.where(converged, Status.OK, Status.MAX_ITER))
@@ -240,7 +242,7 @@ def _estimate(samples: Samples, source: jax.Array) -> calls.Flagged:
 
 
 def _match(samples: Samples, prior: jax.Array) -> calls.Flagged:
-    z = _classes_first(samples)
+    z = _table(samples)
     shares, valid = _normalised(prior, z.dtype)
     bias, converged = match_shares(z, samples.share.ravel(), shares, samples.valid & valid)
     status = jnp.where(converged, Status.OK, Status.MAX_ITER).astype(jnp.int32)

@@ -53,15 +53,15 @@ def members(predictions: Predictions, log_odds: jax.Array, score: str) -> jax.Ar
         x = widen(x)
         top = jnp.max(x, axis=-1, keepdims=True)
         mass_of = functools.partial(_mass, top=top, is_logits=is_logits)
-        mass = mass_of(x)
-        total = jnp.sum(mass, axis=-1, keepdims=True)
-        if score == "lac":
-            dominates = mass > 0.75 * total  # Then total - mass would lose digits.
-            others = jnp.sum(jnp.where(dominates, 0, mass), axis=-1, keepdims=True)
-            is_out = mass < odds * jnp.where(dominates, others, total - mass)
-        else:
-            less = _less_likely(x, mass_of)
-            is_out = (less < odds * (total - less)) & (x < top)
+
+        def parts(x: jax.Array, top: jax.Array) -> list[jax.Array]:
+            # Summed apart, the small ones keep their digits beside a class that has nearly all.
+            mass = _mass(x, top, is_logits)
+            return [jnp.where(mass > 0.75, mass, 0), jnp.where(mass > 0.75, 0, mass)]
+
+        large, small = (v[:, None] for v in reductions.reduce_last(parts, (SUM, SUM), x, top))
+        part = mass_of(x) if score == "lac" else _less_likely(x, mass_of)
+        is_out = (part < odds * (large - part + small)) & ((x < top) | (score == "lac"))
         return ~(is_out | is_masked(x))
 
     rows, k = predictions.sample_shape, source.classes

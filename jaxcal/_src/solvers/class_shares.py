@@ -4,8 +4,8 @@ With m the mean of q = softmax(z + b) and G that of q·qᵀ, both are Newton's m
 
 - To match, the shares are given. The objective is mean logsumexp(z + b) - shares·b, whose Hessian
   is diag(m) - G.
-- To estimate, the shares are source·exp(b). The objective is Σ shares - mean logsumexp(z + b), for
-  normalised z. It is convex in the shares, and its Hessian in their relative changes is G. A step
+- To estimate, the shares are source·exp(b). The objective is Σ shares - mean logsumexp(z + b).
+  It is convex in the shares, and its Hessian in their relative changes is G. A step
   of EM would put diag(m) in its place, and needs thousands when the model is weak.
 
 A diagonal term, |gradient| / radius, keeps each step within about that radius.
@@ -20,9 +20,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
+from jaxcal._src.passes import reductions
 from jaxcal._src.solvers import newton
 
 _MOST_DENSE = 64  # With more classes, G is not formed: products with it read the rows.
+_BLOCK_ELEMENTS = 2**17
 _MOST_PASSES, _CG_STEPS = 150, 50
 _LAST_STEP = 2e-3  # It leaves an error near its square.
 _DEEPEST_CUT = 0.02  # One step leaves at least this much of an estimated share.
@@ -61,7 +63,7 @@ def match_shares(
     """The bias at which the mean of softmax(z + b) is `shares`, and whether it was found.
 
     Args:
-        z: `(k, n)` log probabilities, with the classes first.
+        z: `(n, k)` logits, of which the largest in each row is near 0.
         weights: `(n,)`, summing to 1.
         shares: `(k,)`, positive and summing to 1.
         wanted: Whether to solve at all.
@@ -104,19 +106,27 @@ def _estimating(problem: _Problem, bias: jax.Array) -> _Model:
 
 
 def _read(z: jax.Array, weights: jax.Array, bias: jax.Array) -> _Pass:
-    shifted = z + bias[:, None]
+    if len(bias) > _MOST_DENSE:
+        log_total, q = _shifted(z, weights, bias)
+        return _Pass(log_total, _times(q, weights), lambda v: _times(q, _times(v, q) * weights))
+
+    def of_block(_: object, z: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
+        log_total, q = _shifted(z, weights, bias)
+        weighted = q * weights[None]
+        return log_total, jnp.sum(weighted, axis=1), _times(weighted, q.T)
+
+    block = _BLOCK_ELEMENTS // len(bias)
+    log_total, mean, gram = reductions.sum_blocks(of_block, z, weights, most_rows=block)
+    return _Pass(log_total, mean, lambda v: jnp.sum(gram * v[None], axis=1))
+
+
+def _shifted(z: jax.Array, weights: jax.Array, bias: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Σ weights·logsumexp(z + b), and q as `(k, n)`: a CPU works along the last axis."""
+    shifted = z.T + bias[:, None]
     top = lax.stop_gradient(jnp.max(shifted, axis=0, keepdims=True))
     e = jnp.exp(shifted - top)
     total = jnp.sum(e, axis=0, keepdims=True)
-    part = weights[None] / total
-    dense = _times(e * (part / total), e.T) if len(z) <= _MOST_DENSE else None
-
-    def gram(v: jax.Array) -> jax.Array:
-        if dense is None:
-            return _times(e, _times(v, e) * (part / total)[0])
-        return jnp.sum(dense * v[None], axis=1)
-
-    return _Pass(jnp.sum(weights[None] * (top + jnp.log(total))), jnp.sum(e * part, axis=1), gram)
+    return jnp.sum(weights[None] * (top + jnp.log(total))), e * (1 / total)
 
 
 def _times(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -152,14 +162,14 @@ def _solve(
         is_level = jnp.all(jnp.abs(at.gradient) <= rounding * at.scale)
         is_small = jnp.max(jnp.abs(step)) < _LAST_STEP
         step = jnp.where(is_level & ~is_small, 0, step)
-        # The value starts at 0 or 1. Moved away from 0, its size tells how it is rounded.
-        return newton.Proposal(at.value - 3, point, (step, radius), is_small | is_level)
+        # The value starts below log k + 2. Moved away from 0, its size tells how it is rounded.
+        return newton.Proposal(at.value - 20, point, (step, radius), is_small | is_level)
 
     def move(point: tuple[jax.Array, ...], step: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         radius = jnp.clip(2 * jnp.max(jnp.abs(step[0])), _LEAST_RADIUS, _MOST_RADIUS)
         return point[0] + as_bias(step[0]), radius
 
-    start = newton.start_at((jnp.zeros_like(fixed.shares), jnp.ones((), dtype)), wanted)
+    start = newton.start_at((jnp.zeros_like(fixed.shares), jnp.array(_LEAST_RADIUS, dtype)), wanted)
     found = newton.minimise(propose, start, _MOST_PASSES, fixed, move)
     step = functools.partial(_plain_step, model)
     return newton.as_optimum(step, problem, found.point[0]), found.converged
