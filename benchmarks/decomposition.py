@@ -5,14 +5,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import jaxcal
 from benchmarks import harness, peers
 from benchmarks.harness import Row, Tables
 
 SHAPES = [(1_000, 10), (10_000, 10), (10_000, 100), (10_000, 1_000), (512, 32_000)]
+NEWTON = "Newton in JAX"
 PEERS = {
-    "Newton in JAX": peers.newton_temperature,
+    NEWTON: peers.newton_temperature,
     "probmetrics": peers.probmetrics_temperature,
     "scikit-learn": peers.sklearn_temperature,
     "torch": peers.torch_temperature,
@@ -31,6 +33,7 @@ def measure(n: int, k: int, kind: str = "float32", against: Any = None) -> tuple
     given = {"y_pred": jax.nn.softmax(z)} if kind == "probabilities" else {"logits": z}
     if kind == "log-odds":
         given = {"logits": z[:, 1] - z[:, 0]}
+    scores = given.get("logits", z)
     if kind == "weights":
         given["sample_weight"] = jnp.arange(n) % 4 / 2
     jax.block_until_ready(given)
@@ -39,8 +42,8 @@ def measure(n: int, k: int, kind: str = "float32", against: Any = None) -> tuple
     contenders = {
         "plain": lambda: jaxcal.loss_decomposition(y, **given),
         "jit": lambda: jitted(y, **given),
-        "ce": lambda: harness.cross_entropy(y, z),
-        "read": lambda: harness.read(z),
+        "ce": lambda: harness.cross_entropy(y, scores),
+        "read": lambda: harness.read(scores),
     }
     jax.block_until_ready([function() for function in contenders.values()])
     firsts = {}
@@ -55,14 +58,32 @@ def measure(n: int, k: int, kind: str = "float32", against: Any = None) -> tuple
         "Plain ms": ms["plain"],
         "Jit ms": ms["jit"],
         "First call s": first,
-        "Temporaries": harness.temporaries(jitted.lower(y, **given).compile(), z),
+        "Temporaries": harness.temporaries(jitted.lower(y, **given).compile(), scores),
         "CE calls": ms["jit"] / ms["ce"],
         "Reads": ms["jit"] / ms["read"],
+        "Jit, × Newton": ms[NEWTON] / ms["jit"] if NEWTON in ms else None,
     }
     return own, [
         {"Peer": name} | case | harness.beside(first, ms["plain"], seconds, ms[name])
         for name, seconds in firsts.items()
     ]
+
+
+def from_the_host(n: int, k: int, dtype: str) -> Row:
+    """A plain call on NumPy probabilities, beside the same call on their logits."""
+    y, z = (np.asarray(x) for x in harness.overconfident(n, k))
+    z = (z[:, 1] - z[:, 0] if k == 2 else z).astype(dtype)
+    p = 1 / (1 + np.exp(-z / 2)) if k == 2 else np.exp(z / 2) / np.exp(z / 2).sum(-1, keepdims=True)
+    z = z / 2
+    calls = {
+        "Probabilities ms": lambda: jaxcal.loss_decomposition(y, p)["optimal_temperature"],
+        "Logits ms": lambda: jaxcal.loss_decomposition(y, logits=z)["optimal_temperature"],
+    }
+    harness.agree("probabilities", *(call() for call in calls.values()), 1e-3)
+    ms = harness.race(calls)
+    return (
+        {"Input": f"{n:,}×{k:,} {dtype}"} | ms | {"Ratio": ms["Probabilities ms"] / ms["Logits ms"]}
+    )
 
 
 def run(quick: bool) -> Tables:
@@ -77,7 +98,12 @@ def run(quick: bool) -> Tables:
             table += [*rows, {"Peer": name, "Input": "geometric mean", "× peer": mean}]
     yield "Loss decomposition, beside the peers", table
     shape = (100, 10) if quick else (10_000, 1_000)
-    rows = [measure(*shape, kind)[0] for kind in ("bfloat16", "weights", "probabilities")]
-    larger = [] if quick else [(100_000, 10), (100_000, 1_000)]
+    kinds = ["probabilities"] if quick else ["bfloat16", "weights", "probabilities"]
+    rows = [measure(*shape, kind)[0] for kind in kinds]
+    larger = [] if quick else [(100_000, 10), (100_000, 1_000), (5_120, 32_000)]
     rows += [measure(n, k)[0] for n, k in larger]
-    yield "Other inputs", [*rows, measure(100 if quick else 1_000_000, 2, "log-odds")[0]]
+    rows += [measure(n, 2, "log-odds")[0] for n in ([100] if quick else [1_000_000, 10_000_000])]
+    yield "Other inputs", rows
+    shapes = [(100, 10)] if quick else [(1_000_000, 2), (10_000, 100), (10_000, 1_000)]
+    dtypes = ["float64"] if quick else ["float32", "float64"]
+    yield "NumPy probabilities", [from_the_host(*shape, x) for shape in shapes for x in dtypes]

@@ -121,6 +121,8 @@ def binary(n: int) -> tuple[np.ndarray, np.ndarray]:
 @jax.jit
 def cross_entropy(y: jax.Array, z: jax.Array) -> jax.Array:
     """The unit of cost, in float32 whatever the logits' dtype."""
+    if z.ndim == 1:
+        return optax.sigmoid_binary_cross_entropy(z, y).mean()
     return optax.softmax_cross_entropy_with_integer_labels(z.astype(jnp.float32), y).mean()
 
 

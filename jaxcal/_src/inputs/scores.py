@@ -9,7 +9,7 @@ import numpy as np
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.handing import call_with  # noqa: F401 GOING
-from jaxcal._src.inputs.predictions import EPS, Head, Predictions, check_eps
+from jaxcal._src.inputs.predictions import EPS, SMALLEST_EPS, Head, Predictions, check_eps
 from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores
 
 
@@ -119,4 +119,7 @@ def _narrow_probabilities(p: np.ndarray, is_binary: bool) -> tuple[np.ndarray, n
         with np.errstate(under="raise"):
             return p.astype(np.float32), None
     except FloatingPointError:
-        return p.astype(np.float32), np.log(np.maximum(p, 0)).astype(np.float32)
+        rounded = p.astype(np.float32)
+    logs, is_small = np.log(rounded), rounded < SMALLEST_EPS
+    logs[is_small] = np.log(np.maximum(p[is_small], 0))
+    return rounded, logs
