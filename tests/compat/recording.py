@@ -1,15 +1,13 @@
-"""Records a release for test_releases.py.
+"""Records what this release stores, beside its program.py: `python -m tests.compat.recording`.
 
-Write its program.py, and run `python -m tests.compat.recording FOLDER` on the oldest stack, whose
-pickles the later ones can read.
+Run it on the oldest stack, whose pickles and exports the later ones can read.
 """
 
-import contextlib
 import importlib
 import json
 import pickle
 import sys
-import tempfile
+import warnings
 from pathlib import Path
 
 import jax
@@ -42,36 +40,41 @@ def leaves(state):
 
 
 def record(folder):
-    from flax import nnx
+    from flax import nnx, serialization
 
     def write(name, value):
-        with open(folder / name, "x") as file:  # A release is recorded once.
-            entries = (f"{json.dumps(key)}: {json.dumps(value[key])}" for key in value)
-            print("{", ",\n".join(entries), "}", sep="\n", file=file)
+        entries = (f"{json.dumps(key)}: {json.dumps(plain(value[key]))}" for key in value)
+        (folder / name).write_text("{\n" + ",\n".join(entries) + "\n}\n")
 
-    if folder.name != "v" + jaxcal.__version__.replace(".", "_"):
-        sys.exit(f"This is jaxcal {jaxcal.__version__}, which does not belong in {folder.name}.")
-    program, values = program_of(folder.name), {}
-    for name, part in program.PARTS.items():
-        with tempfile.TemporaryDirectory() as empty, contextlib.chdir(empty):
-            values[name] = plain(part())
-    write("values.json", values)
-    write("config.json", values["heads"]["stored"])
+    if (folder / "pickles.json").exists():
+        sys.exit(f"{folder.name} is recorded, and a release is recorded once.")
+    program = program_of(folder.name)
+    heads, states = program.make_heads(), program.make_states()
+    objects = heads | states | program.make_results() | program.make_estimators()
 
-    objects = program.make_objects()
-    pickles = {name: pickle.dumps(thing) for name, thing in objects.items()}
-    (folder / "pickles.pickle").write_bytes(pickle.dumps(pickles))
-    write("pickles.json", {name: plain(program.use(thing)) for name, thing in objects.items()})
+    jaxcal.save_calibration(folder / "config.json", heads, metadata=program.NOTES)
+    loaded = jaxcal.load_calibration(folder / "config.json")
+    write("values.json", {"heads": {"loaded": program.use(loaded)}})
+    write("leaves.json", {name: list(leaves(tree)) for name, tree in (heads | states).items()})
 
+    (checkpoints := folder / "checkpoints").mkdir(exist_ok=True)
+    (checkpoints / "flax.msgpack").write_bytes(serialization.to_bytes(states))
     metrics = program.nnx_metrics()
     metrics.update(labels=program.y, logits=program.z)
-    states = program.make_states() | {"nnx": nnx.to_pure_dict(nnx.state(metrics))}
-    (folder / "checkpoints").mkdir()
-    for name, state in states.items():
-        np.savez(folder / "checkpoints" / f"{name.replace(' ', '-')}.npz", **leaves(state))
-    trees = program.make_calibrators() | program.make_states()
-    write("leaves.json", {name: list(leaves(tree)) for name, tree in trees.items()})
+    for name, state in (states | {"nnx": nnx.to_pure_dict(nnx.state(metrics))}).items():
+        np.savez(checkpoints / f"{name.replace(' ', '-')}.npz", **leaves(state))
+
+    trees = {name: x for name, x in objects.items() if jax.tree.structure(x).num_nodes > 1}
+    trees |= {f"head {name}": head for name, head in loaded.items()}
+    export = jax.export.export(jax.jit(lambda tree: tree), platforms=["cpu", "cuda"])
+    exports = {name: bytes(export(tree).serialize()) for name, tree in trees.items()}
+    (folder / "exports.pickle").write_bytes(pickle.dumps(exports))
+
+    pickles = {name: pickle.dumps(thing) for name, thing in objects.items()}
+    (folder / "pickles.pickle").write_bytes(pickle.dumps(pickles))
+    write("pickles.json", program.use(objects))
 
 
 if __name__ == "__main__":
-    record(Path(sys.argv[1]).resolve())
+    warnings.simplefilter("ignore", jaxcal.CalibrationWarning)  # Some fits are meant to fail.
+    record(Path(__file__).with_name("v" + jaxcal.__version__.replace(".", "_")))

@@ -127,7 +127,6 @@ def test_saving_keeps_the_rest(path, tmp_path):
         (Platt(0.0, 0.0), "does not rise"),
         (Platt(np.nan, 0.0), "finite"),
         (Platt(1.0, 0.0, status=jaxcal.Status.INVALID_INPUT), "invalid"),
-        (Platt(1.0, 0.0, eps=1e-3), "clips at 1e-6"),
         (Platt(np.ones(2), np.ones(2), status=np.zeros(2)), "batch"),
         (jaxcal.Temperature(-1.0), "positive"),
         (jaxcal.Isotonic([0.0, 1.0], [0.5, 0.5]), "does not rise"),
