@@ -48,21 +48,9 @@ _ADVICE: dict[Cause, str] = {
         "the best temperature is outside the range of a streamed report, and the result is that "
         "of the nearest end. Raise --max-memory to read the file whole."
     ),
-    Caution.FLOOR: (
-        "some probabilities are 0, or too small to take a logarithm of, so the losses depend on "
-        "the floor that they were raised to. Pass --logits if you have them."
-    ),
-    Caution.CLIP: (
-        "probabilities very near 0 or 1 were clipped, which ties them or changes the result. "
-        "Pass --logits if you have them."
-    ),
     Caution.SHIFT: (
         "the logits are shifted, as by class weights, downsampling or a new base rate, and a "
         "temperature alone cannot remove that. Add --intercept."
-    ),
-    Caution.WEIGHTS_AS_COUNTS: (
-        "--weights has fractions, and their sum is read as the number of rows. If their scale "
-        "means nothing, pass them with --sampling-weights."
     ),
     Caution.FEW_GROUPS: "there are too few groups or rows, so the intervals are too narrow.",
 }

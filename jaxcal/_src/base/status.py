@@ -49,14 +49,9 @@ class Caution(enum.StrEnum):
     """
 
     INFINITE_LOSS = enum.auto()
-    FLOOR = enum.auto()
-    CLIP = enum.auto()
     SHIFT = enum.auto()
-    WEIGHTS_AS_COUNTS = enum.auto()
-    AMBIGUOUS_WEIGHTS = enum.auto()
     FEW_GROUPS = enum.auto()
     FAILED_FITS = enum.auto()
-    GUESSED_INPUT = enum.auto()
 
     @classmethod
     def _missing_(cls, value: object) -> "Caution | None":
@@ -111,26 +106,9 @@ _ADVICE: dict[Status | Caution, str] = {
         "a true label has probability 0, so the log loss is infinite. The zeros of that row were "
         "read as eps, and the result depends on it. Pass logits if you have them."
     ),
-    Caution.FLOOR: (
-        "some probabilities are 0 or below eps and were floored there, so the result depends on "
-        "eps. Pass logits if you have them, or logits=np.log(p), in which a 0 masks its class."
-    ),
-    Caution.CLIP: (
-        "probabilities were clipped to [eps, 1 - eps], which ties them or changes the result. "
-        "Pass logits, which are never clipped, or fit with a smaller eps."
-    ),
     Caution.SHIFT: (
         "the logits are shifted, as by class weights, downsampling or a new base rate, and a "
-        "temperature alone cannot remove that. Pass intercept=True to loss_decomposition, "
-        "fit_temperature or whichever call fits the temperature."
-    ),
-    Caution.WEIGHTS_AS_COUNTS: (
-        "sample_weight has fractions, and the result depends on its sum, which is read as the "
-        "number of rows. If the scale means nothing, pass jaxcal.SamplingWeights(weights)."
-    ),
-    Caution.AMBIGUOUS_WEIGHTS: (
-        "sample_weight matches both the first and the last sample axes, and was aligned with the "
-        "last, as NumPy does. Say which with sample_weight[:, None] or sample_weight[None]."
+        "temperature alone cannot remove that. Pass intercept=True."
     ),
     Caution.FEW_GROUPS: (
         "there are too few groups, so intervals are too narrow and p-values too small."
@@ -155,12 +133,3 @@ def warn_of(
     known = cause if isinstance(cause, Caution) else Status(cause)
     if known != Status.OK:
         warn(f"{subject}{known.name}: {(_ADVICE | (advice or {}))[known]}", known)
-
-
-def warn_of_floor(eps: float, subject: str = "") -> None:
-    """Warns that a true label's probability is below the floor."""
-    warn(
-        f"{subject}A true label has probability 0 or below eps = {eps:.3g}. It was floored "
-        "there, so the result depends on eps. Pass logits or log-probabilities if you can.",
-        Caution.FLOOR,
-    )

@@ -87,10 +87,6 @@ class Predictions(Record):
     floored: jax.Array | None = None
 
     @property
-    def residual(self) -> None:  # GOING
-        return None
-
-    @property
     def columns(self) -> int:
         """How many scores a row was given as."""
         return 1 + self.is_pair if self.is_binary else self.classes

@@ -71,10 +71,6 @@ class Samples(NamedTuple):
     is_ambiguous: jax.Array | np.bool_ = np.False_
 
     @property
-    def has_fractional_counts(self) -> jax.Array:
-        return jnp.zeros((), bool)  # GOING
-
-    @property
     def effective_size(self) -> jax.Array:
         """(Σw)² / Σw²: the number of rows, if the weights are sampling weights."""
         return ratio(1, jnp.sum(self.share**2))

@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.inputs import arguments
-from jaxcal._src.inputs.handing import call_with  # noqa: F401 GOING
 from jaxcal._src.inputs.predictions import EPS, SMALLEST_EPS, Head, Predictions, check_eps
 from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores
 

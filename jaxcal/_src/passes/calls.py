@@ -88,10 +88,6 @@ def run(kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any) 
     return result
 
 
-def uses_eps(kernel: T) -> T:  # GOING
-    return kernel
-
-
 def execute(
     kernel: Callable[..., Any], inputs: Inputs, *args: Any, **options: Any
 ) -> tuple[Any, Diagnostics]:
@@ -158,7 +154,6 @@ def announce(
     subject: str = "",
     forgive_predictions: bool = False,
     advice: Advice | None = None,
-    uses_eps: bool = False,  # GOING
 ) -> None:
     """Raises or warns as the diagnostics demand. When they are traced, it does nothing.
 

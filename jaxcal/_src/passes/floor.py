@@ -1,5 +1,0 @@
-"""GOING"""
-
-
-def floor_matters(*args: object) -> bool:
-    return False
