@@ -26,6 +26,7 @@ MATTERS = 1.5  # Odds, or a slope, that are off by this factor.
 SOUND = (["consistent"], ["unknown"])
 
 _OVERALL_TESTS = 2.1  # The level, the spread, and Kuiper's, which mostly repeats the level.
+_VISIBLE = 1.1
 _VALUES_AT_ONCE = 2**19
 _MOST_SUMMARISED = 10**7  # Rows times summaries.
 _SIZES = 1024 * 8 ** np.arange(9)  # Few, since each compiles the summary.
@@ -113,12 +114,28 @@ def overall(entry: Json, signs: Signs, status: jaxcal.Status = jaxcal.Status.OK)
     findings = [] if entry["findings"] in SOUND else entry["findings"]
     if findings and len(signs.classes) and status == jaxcal.Status.NO_SIGNAL:
         return ["uninformative"]
-    if signs.classes[:, 0].any():
+    if shifted_classes(entry):
         findings = [*findings, "shifted"]
     is_misshapen = entry["shape_p_value"] is not None and entry["shape_p_value"] < signs.chance
     if not findings and (signs.find_fault or is_misshapen):
         return ["miscalibrated"]
     return findings or entry["findings"]
+
+
+def shifted_classes(entry: Json) -> list[Json]:
+    """The classes that are predicted too often or too seldom, the worst first."""
+    found = [x for x in entry.get("classes") or [] if "shifted" in x["findings"] and is_off(x)]
+    return sorted(found, key=_disproportion, reverse=True)
+
+
+def is_off(part: Json) -> bool:
+    """Whether the mean prediction is far enough from what occurs for a reader to see it."""
+    return _disproportion(part) > _VISIBLE
+
+
+def _disproportion(part: Json) -> float:
+    low, high = sorted([part["predicted"], part["observed"]])
+    return float(max((high + 1e-9) / (low + 1e-9), (1 - low + 1e-9) / (1 - high + 1e-9)))
 
 
 def _described(forecasts: Rows, signs: np.ndarray, summary: Json | None, top_label: bool) -> Json:
@@ -210,11 +227,10 @@ def _findings(
         return ["shifted"]
     if summary and _is_within(summary["slope"], -math.inf, 0.5) and summary["slope"]["low"] <= 0:
         return ["uninformative"]
-    # A wrong slope alone moves the mean, so then only the intercept shows a shift.
-    if summary and (intercept := summary["intercept"])["standard_error"]:
+    is_shifted = bool(level)
+    if level and summary and (intercept := summary["intercept"])["standard_error"]:
+        # A wrong slope alone moves the mean, so the intercept must show the shift too.
         is_shifted = abs(intercept["value"]) > 1.2 * (intercept["high"] - intercept["value"])
-    else:
-        is_shifted = bool(level)
     return ["overconfident" if spread < 0 else "underconfident", *["shifted"] * is_shifted]
 
 

@@ -77,7 +77,7 @@ def measure(plan: Plan, name: str) -> Measured:
     for batch in study.batches(values):
         plan.tell(f"reading {name}: {batch.index[0] / len(study.weights):.0%}")
         losses, rows = _scores.checked_losses(batch), counted(batch)
-        scores, forecasts = _scores.scores_of(rows, study.top_label), rows.forecasts()
+        scores, forecasts = _scores.scores_of(rows, study.graded), rows.forecasts()
         for each in (sums, *subgroups):
             each.add(rows, total_loss=losses, **scores)
         gaps += _scores.binned_gaps(forecasts)

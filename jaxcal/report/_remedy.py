@@ -61,7 +61,7 @@ def judged(study: Study, blocks: Blocks, choice: Choice, tests_shape: bool) -> R
     rows, sums = choice.after, blocks.sums(choice.after)
     forecasts, losses = _in_form_of(choice.before, rows.forecasts()), _scores.scaled_losses(rows)
     removed = _scores.scaled_losses(choice.before) - losses
-    sums.add(rows, total_loss=losses, removed=removed, **_scores.scores_of(rows, study.top_label))
+    sums.add(rows, total_loss=losses, removed=removed, **_scores.scores_of(rows, study.graded))
     figures = {key: sums.mean(key) for key in sums.totals}
     figures["calibration_error"] = np.abs(_scores.binned_gaps(forecasts)).sum() / sums.weights.sum()
     signs = _findings.signs_of(study, Sample(forecasts, rows))

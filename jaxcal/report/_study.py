@@ -46,6 +46,7 @@ class Study:
         models: Each one's predictions by name, as an array or anything that slices like one.
         classes: How many there are.
         class_names: In the order of their indices, or None.
+        graded: Whether the labels say if an answer was right.
         top_label: Whether the forecasts are of the top label being right.
         weights: Of every row, with 0 for those left out.
         rows: How many have a positive weight.
@@ -84,7 +85,7 @@ class Study:
 
         if graded and self.classes > 2:
             raise _error("graded", "takes one confidence a row.", Fault.NOT_BINARY)
-        self.top_label = graded or self.classes > 2
+        self.graded, self.top_label = graded, graded or self.classes > 2
         self.class_names = None if class_names is None else list(map(str, class_names))
         if self.class_names is not None and len(self.class_names) != self.classes:
             raise _error("class_names", f"must name each of the {self.classes} classes.")

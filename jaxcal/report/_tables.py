@@ -59,6 +59,8 @@ def size_of(report: Json) -> str:
         parts.append(f"{report['classes']:,} classes")
     elif entry["summary"] is None or entry["summary"]["rows"] == report["rows"]:
         parts.append(f"{_count(entry['events'])} {'right' if report['top_label'] else 'events'}")
+        if report["class_names"] and not report["top_label"]:
+            parts[-1] += f" ({report['class_names'][1]})"
     if report["dropped_rows"]:
         parts.append(f"{report['dropped_rows']:,} more rows left out for a missing value")
     return ", ".join(parts)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxcal._text import percent
-from jaxcal.report._findings import MATTERS, SOUND
+from jaxcal.report._findings import MATTERS, SOUND, is_off, shifted_classes
 from jaxcal.report._json import Json
 
 _NAMED = 4
@@ -11,7 +11,7 @@ _SMALL = 0.005  # A share of the log loss.
 _FEW_GROUPS = 20
 _METHODS = {
     "temperature": "temperature scaling",
-    "temperature_intercept": "a temperature with an intercept",
+    "temperature_intercept": "a temperature and an intercept",
     "platt": "Platt scaling",
     "beta": "beta calibration",
     "spline": "a spline",
@@ -34,7 +34,9 @@ def conclude(report: Json, index: int) -> Json:
         "subgroups": [label(part, entry["subgroups"]) for part in subgroups],
         "headline": _headline(entry, classes, subgroups),
         "comparison": _comparison(report) if report["best"] else "",
-        "evidence": " ".join([*_overall(report, entry), *_classes(entry), *_subgroups(entry)]),
+        "evidence": " ".join(
+            [*_overall(report, entry), *_classes(entry), *_subgroups(entry, report["top_label"])]
+        ),
         "advice": " ".join(_advice(entry, method)),
         "method": method,
         "command": None,
@@ -77,19 +79,17 @@ def _headline(entry: Json, classes: list[Json], subgroups: list[Json]) -> str:
     if findings == ["uninformative"]:
         return f"{name} predicts no better than chance."
     clauses = [f"is {finding}" for finding in findings if finding != "shifted"]
-    if "shifted" in findings and classes:
-        clauses.append(f"misjudges how common {_some('class', [x['name'] for x in classes])} ")
-        clauses[-1] += "is" if len(classes) == 1 else "are"
-        if len(classes) > 2:
-            clauses[-1] = f"misjudges how common {len(classes):,} of its classes are"
+    if shifted := [part["name"] for part in shifted_classes(entry)]:
+        which = _some("class", shifted) if len(shifted) < 4 else f"{len(shifted):,} classes"
+        clauses.append(f"misjudges how common {which} {'is' if len(shifted) == 1 else 'are'}")
     elif "shifted" in findings:
-        is_high = entry["predicted"] > entry["observed"]
-        is_off = abs(entry["predicted"] - entry["observed"]) > 0.1 * _rarer(entry["observed"])
-        too = f"predicts too {'high' if is_high else 'low'} a risk"
-        clauses.append(too if is_off or not clauses else "shifted")
+        side = "high" if entry["predicted"] > entry["observed"] else "low"
+        clauses.append(f"predicts too {side} a risk")
     elif findings == ["miscalibrated"] and subgroups:
         names = [label(part, entry["subgroups"]) for part in subgroups]
         clauses = [f"is miscalibrated in {_some('subgroup', names)}"]
+    elif findings == ["miscalibrated"] and classes:
+        clauses = [f"is miscalibrated for {_some('class', [part['name'] for part in classes])}"]
     return f"{name} {' and '.join(clauses)}."
 
 
@@ -105,11 +105,9 @@ def _overall(report: Json, entry: Json) -> list[str]:
     if entry["accuracy"] == 1:
         found.append(f"It makes no mistake in {report['rows']:,} rows.")
     if summary and summary["slope"]["value"] is not None:
-        meaning = ", where 1 is ideal"
-        if "overconfident" in findings and not report["top_label"]:
-            meaning = ", not 1: its predictions are too extreme"
-        elif "underconfident" in findings and not report["top_label"]:
-            meaning = ", not 1: its predictions are too cautious"
+        meaning, (low, high) = ", where 1 is ideal", (summary["slope"][x] for x in ("low", "high"))
+        if findings not in SOUND and None not in (low, high) and not low <= 1 <= high:
+            meaning = f", not 1: its predictions are too {'extreme' if high < 1 else 'cautious'}"
         found.append(f"Its calibration slope is {_quoted(summary['slope'])}{meaning}.")
     if findings == ["miscalibrated"] and (entry["shape_p_value"] or 1) < 0.01:
         found.append(
@@ -126,32 +124,30 @@ def _overall(report: Json, entry: Json) -> list[str]:
 
 
 def _classes(entry: Json) -> list[str]:
-    found, classes = [], faulty(entry["classes"])
-    shifted = [part for part in classes if "shifted" in part["findings"]] or classes
-    if classes and ("shifted" in entry["findings"] or entry["findings"] == ["miscalibrated"]):
-        ratio = sorted(shifted, key=lambda x: -_ratio(x["predicted"], x["observed"]))
-        found += [f"For class {part['name']} {_fault(part)}." for part in ratio[:2]]
-        if len(classes) > len(found):
-            names = [part["name"] for part in classes]
-            found.append(f"In all, it is miscalibrated for {_some('class', names)}.")
+    named = shifted_classes(entry)
+    named = named or faulty(entry["classes"]) * (entry["findings"] == ["miscalibrated"])
+    found = [f"For class {part['name']} {_fault(part)}." for part in named[:3]]
     return found + _unjudged(entry, "class", entry["classes"])
 
 
-def _subgroups(entry: Json) -> list[str]:
+def _subgroups(entry: Json, top_label: bool) -> list[str]:
     parts, found = entry["subgroups"], []
     if (subgroups := faulty(parts)) and entry["findings"] not in (["reversed"], ["uninformative"]):
         if len(subgroups) > 2:
             names = [label(part, parts) for part in subgroups]
             found.append(f"It is miscalibrated in {_some('subgroup', names)}.")
-        found += [f"In subgroup {label(x, parts)} {_fault(x)}." for x in subgroups[:2]]
+        found += [f"In subgroup {label(x, parts)} {_fault(x, top_label)}." for x in subgroups[:2]]
     return found + _unjudged(entry, "subgroup", parts)
 
 
-def _fault(part: Json) -> str:
+def _fault(part: Json, top_label: bool = False) -> str:
     slope = part["summary"] and part["summary"]["slope"]
-    is_off = _ratio(part["predicted"], part["observed"]) > 1.1
-    if part["findings"] == ["shifted"] or is_off or not slope or slope["value"] is None:
-        return f"it predicts {percent(part['predicted'])}, and {percent(part['observed'])} occurs"
+    is_level = part["findings"] == ["shifted"] or (is_off(part) and "shifted" in part["findings"])
+    predicted, observed = percent(part["predicted"]), percent(part["observed"])
+    if top_label and part["findings"] != ["miscalibrated"]:
+        return f"its mean confidence is {predicted}, and it is right in {observed}"
+    if is_level or not slope or slope["value"] is None:
+        return f"it predicts {predicted}, and {observed} occurs"
     return f"it is {part['findings'][0]}, with a slope of {_quoted(slope)}"
 
 
@@ -217,9 +213,9 @@ def _notes(report: Json, entry: Json) -> list[str]:
         notes.append("Every row has the same outcome, so there is no slope and no AUC.")
     if summary and summary.get("certain_and_wrong"):
         notes.append(
-            f"Of {summary['certain']:,.0f} predictions of exactly 0 or 1, "
-            f"{summary['certain_and_wrong']:,.0f} went wrong. Each adds 36 to the summed log loss "
-            "in place of infinity. The slope leaves out all such predictions."
+            f"It predicts exactly 0 or 1 in {summary['certain']:,.0f} of the rows, and is wrong in "
+            f"{summary['certain_and_wrong']:,.0f} of those. Each such mistake counts as a log loss "
+            "of 36, in place of infinity. The slope leaves out certain predictions."
         )
     if report["groups"] is not None and report["groups"] < _FEW_GROUPS:
         notes.append(f"There are only {report['groups']} groups, so the intervals are rough.")
@@ -233,14 +229,6 @@ def _notes(report: Json, entry: Json) -> list[str]:
     if report["best"] and report["best"]["status"] != "OK":
         notes.append(f"The corrected loss is unreliable: a fit was {report['best']['status']}.")
     return notes
-
-
-def _rarer(share: float) -> float:
-    return min(share, 1 - share)
-
-
-def _ratio(one: float, other: float) -> float:
-    return (max(one, other) + 1e-9) / (min(one, other) + 1e-9)
 
 
 def _quoted(estimate: Json) -> str:

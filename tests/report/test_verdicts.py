@@ -167,7 +167,7 @@ def test_one_wrong_certainty_is_a_note():
     p[np.argmax(y)] = 0
     close = assess(y, p).to_dict()["conclusion"]
     assert close["findings"] == ["consistent"]
-    assert close["notes"][0].startswith("Of 1 predictions of exactly 0 or 1, 1 went wrong")
+    assert close["notes"][0].startswith("It predicts exactly 0 or 1 in 1 of the rows, and is wrong")
 
 
 @pytest.mark.slow
