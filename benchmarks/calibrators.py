@@ -1,5 +1,6 @@
-"""The other calibrators and the calibration error, each beside its peer; and serving."""
+"""The other calibrators and the calibration error, each beside its peer; few rows; serving."""
 
+import functools
 import json
 import tempfile
 from collections.abc import Callable
@@ -7,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxcal
@@ -35,7 +37,7 @@ def beta(n: int, dtype: str) -> Row:
     module = peer("betacal")
     return harness.versus(
         f"Beta, {n:,} rows of {dtype}",
-        lambda: jaxcal.fit_beta(y, p)(at),
+        lambda: jaxcal.fit_beta(y, p, l2=0.0)(at),
         "betacal",
         module and (lambda: module.BetaCalibration().fit(p, y).predict(at)),
         2e-3,
@@ -67,7 +69,7 @@ def isotonic(n: int, dtype: str) -> Row:
     s, module = s.astype(dtype), peer("sklearn.isotonic")
     return harness.versus(
         f"Isotonic, {n:,} rows of {dtype}",
-        lambda: jaxcal.fit_isotonic(y, logits=s)(logits=AT),
+        lambda: jaxcal.fit_isotonic(y, logits=s, guard=False)(logits=AT),
         "scikit-learn",
         module and (lambda: module.IsotonicRegression().fit(s, y).predict(AT)),
         1e-3,
@@ -112,17 +114,84 @@ def error(n: int) -> Row:
 
 
 def matrix(n: int) -> Row:
+    """The two shrink toward different first stages, so it is their losses that must agree."""
     y, z = harness.overconfident(n, 10)
     z = z * np.linspace(0.7, 1.3, 10, dtype=np.float32) + np.linspace(-1, 1, 10, dtype=np.float32)
-    few = np.array(jax.nn.softmax(z[:50]))
+    p, at_label = np.array(jax.nn.softmax(z)), (np.arange(n), np.asarray(y))
     fit = peers.probmetrics_fit("sms", y, z)
+
+    def loss(q: jax.Array) -> float:
+        return -np.log(np.asarray(q)[at_label]).mean()
+
     return harness.versus(
         f"Matrix scaling, {n:,}×10",
-        lambda: jaxcal.fit_matrix_scaling(y, logits=z)(few),
+        lambda: loss(jaxcal.fit_matrix_scaling(y, logits=z)(p)),
         "probmetrics",
-        fit and (lambda: fit().predict_proba(few)),
-        2e-3,
+        fit and (lambda: loss(fit().predict_proba(p))),
+        20 / n,
     )
+
+
+def few_rows(name: str, fit: Callable[..., jaxcal.Calibrator], samples: int) -> Row:
+    """Mean log loss on new rows above the truth's, for a model with log-odds from N(0, 3²)."""
+    rng = np.random.default_rng(0)
+    s, new = (3 * rng.standard_normal(shape, np.float32) for shape in ((samples, 200), 2000))
+    y, truth = rng.random(s.shape) < 1 / (1 + np.exp(-s)), 1 / (1 + np.exp(-new))
+
+    def loss(q: jax.Array) -> jax.Array:
+        q = jnp.clip(q, 1e-7, 1 - 1e-7)
+        return -jnp.mean(truth * jnp.log(q) + (1 - truth) * jnp.log1p(-q))
+
+    @jax.jit
+    def regret(mask: jax.Array) -> jax.Array:
+        def one(y: jax.Array, s: jax.Array) -> jax.Array:
+            return loss(fit(y, logits=2 * s, sample_weight=mask)(logits=2 * new))
+
+        return jnp.mean(jax.vmap(one)(y, s)) - loss(truth)
+
+    return {"Fit": name} | {f"{n} rows": float(regret(np.arange(200) < n)) for n in (20, 50, 200)}
+
+
+def uneven(rows: int) -> Row:
+    """A temperature on a host batch of ten classes, against the next power of two."""
+    even = 1 << rows.bit_length()
+    z = np.random.default_rng(0).standard_normal((even, 10), np.float32)
+    calibrator = jaxcal.Temperature(1.5)
+
+    def serve(n: int) -> np.ndarray:
+        return np.asarray(calibrator(logits=z[:n]))
+
+    serve(even)
+    early = np.median([harness.once(lambda: serve(rows))[0] for _ in range(31)])
+    ms = harness.race({str(n): functools.partial(serve, n) for n in (rows, even)})
+    return {
+        "Case": f"{rows:,} rows against {even:,}",
+        "µs": 1e3 * ms[str(rows)],
+        "× power of two": ms[str(rows)] / ms[str(even)],
+        "× in a size's first calls": 1e3 * float(early) / ms[str(even)],
+    }
+
+
+def top(tokens: int, classes: int) -> Row:
+    """Each token's label and confidence from hidden states, against holding the logits."""
+    rng = np.random.default_rng(0)
+    shapes = (tokens, 64), (64, classes)
+    arrays = jax.device_put([rng.standard_normal(shape, np.float32) for shape in shapes])
+
+    def whole(hidden: jax.Array, head: jax.Array) -> tuple[jax.Array, jax.Array]:
+        q = jax.nn.softmax(hidden @ head / 4)
+        return q.argmax(-1), q.max(-1)
+
+    def tiled(*arrays: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jaxcal.Temperature(4.0).top(logits=jaxcal.Projected(*arrays))
+
+    ours, theirs = (jax.jit(f).lower(*arrays).compile() for f in (tiled, whole))
+    row = harness.versus(
+        f"{tokens:,}×{classes:,}", lambda: ours(*arrays), "JAX", lambda: theirs(*arrays), 1e-4
+    )
+    scratch = (x.memory_analysis().temp_size_in_bytes / 1e6 for x in (ours, theirs))
+    kept = {key: row[key] for key in ("Case", "ms", "Peer", "Peer ms")}
+    return kept | dict(zip(("Scratch MB", "Peer scratch MB"), scratch, strict=True))
 
 
 def serving(rows: int, classes: int) -> Row:
@@ -169,5 +238,16 @@ def run(quick: bool) -> Tables:
         cases |= {"The short heads alone": short, "The long head alone": [large]}
     yield "Platt curves for many heads", [heads(*case) for case in cases.items()]
 
-    shapes = [(1, 1), (1, 10)] if quick else [(1, 1), (1, 10), (8, 10), (13, 10)]
+    shapes = [(1, 1), (1, 10)] if quick else [(1, 1), (1, 10), (8, 10)]
     yield "Serving", [serving(*shape) for shape in shapes]
+    yield "Serving any batch size", [uneven(n) for n in ((13,) if quick else (13, 100, 1000))]
+    yield "The top label of hidden states", [top(*((256, 100) if quick else (4096, 16_000)))]
+
+    fits = {name: jaxcal.Calibrator.method_named(name).fit for name in ("temperature", "isotonic")}
+    fits |= {f"{name}, exact": functools.partial(fit, guard=False) for name, fit in fits.items()}
+    fits |= {
+        "platt": jaxcal.fit_platt,
+        "platt, exact": functools.partial(jaxcal.Platt.fit, guard=False),
+    }
+    names = sorted(fits)[-2:] if quick else sorted(fits)
+    yield "Regret on few rows", [few_rows(x, fits[x], 10 if quick else 300) for x in names]

@@ -43,18 +43,18 @@ def test_the_manuals_calibrator():
     np.testing.assert_allclose(found["loaded"](logits=z).mean(0), np.bincount(y) / 600, atol=1e-3)
     np.testing.assert_allclose(found["halves"].shift[0], found["masked"].shift, atol=1e-5)
     assert found["parts"]["calibration_loss"] > 0.2
-    assert found["choice"].names[found["choice"].best] == "prior_shift"
+    assert found["choice"].names[found["choice"].best] == "class_shift"
 
 
 def test_a_cell_can_be_run_again():
-    old, new = run(DEFINITION)["PriorShift"], run(DEFINITION)["PriorShift"]
-    assert Calibrator.methods()["prior_shift"].calibrator is new
+    old, new = run(DEFINITION)["ClassShift"], run(DEFINITION)["ClassShift"]
+    assert Calibrator.methods()["class_shift"].calibrator is new
     assert type(round_trip(old(np.zeros(3)))) is new
 
 
 @pytest.mark.parametrize("name", ["platt", "vector", "auto", "none"])
 def test_a_built_in_name_cannot_be_taken(name):
-    mine, before = run(DEFINITION)["PriorShift"], Calibrator.methods()
+    mine, before = run(DEFINITION)["ClassShift"], Calibrator.methods()
     for options in ({"name": name}, {"name": "mine", "aliases": [name]}):
         with pytest.raises(jaxcal.InputError, match="is taken"):
             mine.register(**options)
