@@ -13,9 +13,10 @@ from jaxcal.cli.flags import DEFAULT_MEMORY, Flags
 
 _USAGE = 2
 _NAMES = (
-    "A NAME is a column or key of FILE. It can also be a file of its own: a .npy, or FILE:KEY for "
-    "a .npz, .safetensors, .csv, .tsv or .parquet. One model's classes are the columns a,b,c or a "
-    "pattern such as 'p_*'. Nothing is ever unpickled."
+    "FILE is a .csv, .tsv, .txt, .xlsx, .jsonl, .parquet, .npz or .safetensors, or - for a table "
+    "on standard input. A NAME is a column or key of FILE. It can also be a file of its own: a "
+    ".npy, or FILE:KEY. One model's classes are the columns a,b,c, a pattern such as 'p_*', or a "
+    "column of lists. Nothing is ever unpickled."
 )
 
 
@@ -34,15 +35,21 @@ def parse(argv: Sequence[str] | None) -> dict[str, Any]:
     parser = options.pop("parser")
     if options["run"] is demo.run:
         return options
-    if options["run"] is fit.run and options.pop("intercept"):
-        if options["method"] not in ("temperature", fit.WITH_INTERCEPT):
+    if options["run"] is fit.run:
+        method, intercept = options["method"], options.pop("intercept")
+        if intercept and method not in (None, "temperature", fit.WITH_INTERCEPT):
             parser.error("--intercept goes with --method temperature; auto tries it by itself")
-        options["method"] = fit.WITH_INTERCEPT
+        options["method"] = fit.WITH_INTERCEPT if intercept else method or fit.AUTO
+    if options.get("source_prior") and options["prior"] is None:
+        parser.error("--source-prior goes with --prior")
     logits, probs = options.pop("logits"), options.pop("probs")
+    if logits is not None and options["scale"] != 1:
+        parser.error("--scale goes with --probs")
     models = probs if logits is None else logits
     given = {f.name: options.pop(f.name) for f in dataclasses.fields(Flags) if f.name in options}
     models = [models] if isinstance(models, str) else models
-    return options | {"flags": Flags(models=models, is_logits=logits is not None, **given)}
+    flags = Flags(models=models, is_logits=logits is not None, owns_process=argv is None, **given)
+    return options | {"flags": flags}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -70,19 +77,20 @@ def _parser() -> argparse.ArgumentParser:
     _add_predictions(sub, "refused")
     _add_labels(sub)
     known = fit.methods()
-    sub.add_argument("--method", required=True, choices=known, metavar="M", help=", ".join(known))
-    _add_head(sub, "the file to update, or to create")
+    sub.add_argument(
+        "--method", choices=known, metavar="M", help=f"{', '.join(known)} (default: auto)"
+    )
+    _add_head(sub, "that of the predictions", "the file to update, or to create")
 
     sub = command("apply", apply.run, "Write the calibrated probabilities of a stored head.")
-    _add_predictions(sub, "streamed to a .npy")
-    _add_head(sub, "the file that holds it")
-    sub.add_argument(
-        "--output", required=True, metavar="FILE", help="a .npy, or the table with new columns"
-    )
-    sub.add_argument(
-        "--column", default="calibrated", metavar="TEXT", help="their name (default: %(default)s)"
-    )
-    sub.add_argument("--overwrite", action="store_true", help="let the output replace the input")
+    _add_predictions(sub, "streamed")
+    _add_head(sub, "the only one, or that of the predictions", "the file that holds it")
+    add = sub.add_argument
+    add("--output", required=True, metavar="FILE", help="a .npy, or the table with new columns")
+    add("--column", metavar="TEXT", help="their name (default: calibrated)")
+    add("--overwrite", action="store_true", help="let the output replace a file")
+    add("--prior", type=_prior, metavar="SHARES", help="new class shares, or the word estimate")
+    add("--source-prior", type=_shares, metavar="SHARES", help="those of the fit, if not stored")
 
     sub = command("demo", demo.run, "Compare stopping rules on a small network.")
     sub.add_argument("--seeds", type=_above(1, int), default=10, metavar="N", help="default: 10")
@@ -94,15 +102,19 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_predictions(parser: argparse.ArgumentParser, past_limit: str, **several: Any) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="a table, .npz or .safetensors")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="a table, .npz, .safetensors or -")
     either = parser.add_mutually_exclusive_group(required=True)
     either.add_argument("--logits", metavar="NAME", help="predictions as logits", **several)
     either.add_argument("--probs", metavar="NAME", help="predictions as probabilities", **several)
     add = parser.add_argument_group("reading").add_argument
     add("--drop-missing", action="store_true", help="leave out rows that lack a value")
+    add(
+        "--scale", type=_above(0, float), default=1, metavar="N", help="for scores out of 10 or 100"
+    )
+    add("--sheet", metavar="TEXT", help="of a workbook, if several have the columns")
     add("--skip-lines", type=_above(-1, int), default=0, metavar="N", help="lines above the header")
-    add("--decimal-comma", action="store_true", help="numbers are written as 0,25")
-    add("--encoding", type=_encoding, metavar="TEXT", help="if not UTF-8, such as cp1252")
+    add("--decimal-comma", action="store_true", help="1,250 is one and a quarter")
+    add("--encoding", type=_encoding, metavar="TEXT", help="if not UTF-8, UTF-16 or cp1252")
     add("--separator", type=_separator, metavar="TEXT", help="between cells: a character, or tab")
     add(
         "--max-memory",
@@ -131,9 +143,11 @@ def _add_labels(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _add_head(parser: argparse.ArgumentParser, config: str) -> None:
-    parser.add_argument("--head", required=True, metavar="TEXT", help="the calibrator's name")
-    parser.add_argument("--config", required=True, metavar="JSON", help=config)
+def _add_head(parser: argparse.ArgumentParser, head: str, config: str) -> None:
+    parser.add_argument("--head", metavar="TEXT", help=f"the calibrator's name (default: {head})")
+    parser.add_argument(
+        "--config", default="config.json", metavar="JSON", help=f"{config} (default: %(default)s)"
+    )
     parser.add_argument(
         "--top-label", action="store_true", help="calibrate the confidence in the likeliest class"
     )
@@ -141,9 +155,20 @@ def _add_head(parser: argparse.ArgumentParser, config: str) -> None:
 
 def _classes(text: str) -> list[str]:
     names = text.split(",")
-    if not 2 <= len({labels.canonical(name) for name in names}) == len(names):
+    if not 2 <= len({labels.spelling(name) for name in names}) == len(names):
         raise argparse.ArgumentTypeError(f"must be two or more different names, got {text}")
     return names
+
+
+def _prior(text: str) -> list[float] | str:
+    return text if text == apply.ESTIMATE else _shares(text)
+
+
+def _shares(text: str) -> list[float]:
+    try:
+        return [float(part.replace("%", "e-2")) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be numbers such as 0.9,0.1, got {text}") from None
 
 
 def _encoding(text: str) -> str:
@@ -155,7 +180,7 @@ def _encoding(text: str) -> str:
 
 
 def _separator(text: str) -> str:
-    if len(separator := "\t" if text in ("tab", r"\t") else text) != 1:
+    if len(separator := "\t" if text in ("tab", r"\t") else text) != 1 or separator in '"\r\n':
         raise argparse.ArgumentTypeError(f"must be one character, or the word tab, got {text}")
     return separator
 

@@ -6,14 +6,11 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from jaxcal._text import printable
+
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 5.0
-
-
-def printable(text: str) -> str:
-    """Escapes what a terminal would obey or could not encode, such as a lone surrogate."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def show(text: str, end: str = "\n") -> None:
@@ -38,21 +35,3 @@ def progress(steps: Sequence[T], subject: str) -> Iterator[T]:
             say(f"{subject}: {done / len(steps):.0%}")
             last = time.monotonic()
         yield step
-
-
-def number(value: float | None, digits: int = 6, sign: str = "") -> str:
-    """A figure of a table, or a dash if there is none."""
-    if value is None:
-        return "-"
-    return f"{value:{sign}.{digits}f}" if abs(value) < 1e6 else f"{value:{sign}.3e}"
-
-
-def table(rows: Sequence[Sequence[str]]) -> str:
-    """Aligns the first column left and the others right. A short row's last cell runs on."""
-    columns, rows = len(rows[0]), [[printable(cell) for cell in row] for row in rows]
-    aligned = [row if len(row) == columns else row[:-1] for row in rows]
-    widths = [max(len(row[i]) for row in aligned if i < len(row)) for i in range(columns)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
-        for row in rows
-    )

@@ -4,19 +4,33 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import console, labels, messages
+from jaxcal.cli import compiling, console, labels, messages
 from jaxcal.cli.flags import Flags
-from jaxcal.cli.labels import Labels, canonical
-from jaxcal.cli.predictions import Model, Rows
-from jaxcal.cli.sources import Array, Columns, Names, Sources
-from jaxcal.cli.sources.tables import MISSING
+from jaxcal.cli.labels import Labels, spelling
+from jaxcal.cli.predictions import Model
+from jaxcal.cli.sources import Array, Names, Sources
+from jaxcal.cli.sources.arrays import MISSING, Reader
 
 MOST_SUBGROUPS = 1000
+
+
+class Rows(NamedTuple):
+    """Some of the rows that count.
+
+    Attributes:
+        labels: `(rows,)` indices or soft outcomes, or `(rows, k)` distributions.
+        values: The predictions: `(rows,)` if binary, else `(rows, k)`.
+        weights: Bare.
+    """
+
+    labels: np.ndarray
+    values: np.ndarray
+    weights: np.ndarray
 
 
 class Dataset:
@@ -28,6 +42,7 @@ class Dataset:
         keep: Whether each row of the files counts. All else is about those rows alone.
         rows: How many count.
         dropped: How many --drop-missing left out.
+        labels: An index or a soft outcome for each row. None if they are rows, left on disk.
         class_names: In the order of their indices, unless they are those indices.
         weights: True for each row, if none were given.
         groups: A code for each row, or None.
@@ -40,7 +55,7 @@ class Dataset:
         With a `remedy` to offer, an array past --max-memory is refused instead of streamed.
         """
         self.flags, self._truth = flags, sources.identifiers(flags.labels)
-        arrays = [sources.numbers(name) for name in flags.models]
+        arrays = [sources.numbers(name, flags.scale) for name in flags.models]
         given = {"predicted": flags.predicted, "--groups": flags.groups}
         given |= {f"--by {name}": name for name in flags.by}
         extras = {role: sources.identifiers(x) for role, x in given.items() if x is not None}
@@ -55,6 +70,9 @@ class Dataset:
         self._others = [self._truth, *extras.values()]
         self._check_shapes(extras)
         self._read(extras)
+        self._current: tuple[Model, Reader] | None = None
+        if flags.owns_process:
+            compiling.expect(self.rows * self.classes)
 
     def is_streamed(self, model: Model) -> bool:
         """Whether a model's rows are too many to read at once."""
@@ -64,30 +82,19 @@ class Dataset:
         """The size of the largest array that a fit of this model would read."""
         return max(array.megabytes for array in (model.array, *self._others))
 
-    def whole(self, model: Model) -> Rows:
-        """All rows of a model."""
-        return next(self._rows(model, iter([(0, len(self.keep))])))
+    @property
+    def is_soft(self) -> bool:
+        """Whether the labels are fractions or rows, and not indices."""
+        return self.labels is None or self.labels.dtype.kind == "f"
 
     def read(self, model: Model, start: int, stop: int) -> Rows:
         """Those of a model's rows that count, from `start` to `stop`."""
-        stop = min(stop, self.rows)
-        first, last = start, stop
-        if self.rows < len(self.keep):
-            first, last = int(self._places[start]), int(self._places[stop - 1]) + 1
-        return next(self._rows(model, iter([(first, last)]), start))
-
-    @functools.cached_property
-    def _places(self) -> np.ndarray:
-        """Where in the files each row that counts is."""
-        return np.flatnonzero(self.keep).astype(np.min_scalar_type(len(self.keep)))
-
-    def chunks(self, model: Model) -> Iterator[Rows]:
-        """All rows of a model, a few at a time."""
-        return self._rows(model, model.spans())
-
-    def arguments(self, rows: Rows) -> dict[str, Any]:
-        """The library's keywords for a whole data set, with the weights' meaning."""
-        return rows.arguments | {"sample_weight": self.weighted(rows.weights)}
+        span, kept = self._span(start, min(stop, self.rows))
+        if self._current is None or self._current[0] is not model:  # A .npz's reader holds it.
+            self._current = None
+            self._current = model, model.reader()
+        truth = self._read_rows(*span)[kept] if self.labels is None else self.labels[start:stop]
+        return Rows(truth, self._current[1](*span)[kept], self.weights[start:stop])
 
     def weighted(self, weights: np.ndarray) -> Any:
         """Weights, as the flags say that they are to be read."""
@@ -95,38 +102,33 @@ class Dataset:
             return jaxcal.Counts(weights)
         return jaxcal.SamplingWeights(weights) if self.flags.sampling_weights else weights
 
-    def strata(self) -> np.ndarray:
-        """Each row's class: the likeliest, if the labels are soft."""
-        if self._indices is not None:
-            return self._indices
-        return np.concatenate([rows.labels.argmax(axis=1) for rows in self.chunks(self.models[0])])
-
     @contextlib.contextmanager
-    def blaming(self, model: Model, rows: Rows | None = None) -> Iterator[None]:
+    def blaming(self, model: Model) -> Iterator[None]:
         """Makes the library's error name the file, and the row in that file."""
         try:
             yield
         except jaxcal.InputError as error:
-            numbers = np.flatnonzero(self.keep)[slice(None) if rows is None else rows.index]
             if error.argument != "y_true" or not isinstance(error.row, int):
-                raise model.error(error, numbers) from None
-            place = int(numbers[error.row]), len(self._samples)
+                raise model.error(error, self._places) from None
+            place = int(self._places[error.row]), len(self._samples)
             cause = messages.row_reason(error, self._truth, "label", *place)
             raise ValueError(f"{self._truth.origin}: {cause}") from None
 
-    def _rows(
-        self, model: Model, spans: Iterator[tuple[int, int]], done: int = 0
-    ) -> Iterator[Rows]:
-        read = model.array.reader(len(self._samples))
-        soft = self._truth.reader(len(self._samples)) if self._is_soft else None
-        for start, stop in spans:
-            if count := int(np.count_nonzero(keep := self.keep[start:stop])):
-                kept, part = slice(None) if keep.all() else keep, slice(done, done + count)
-                truth = self.strata()[part] if soft is None else soft(start, stop)[kept]
-                index = np.arange(done, done + count, dtype=np.min_scalar_type(self.rows))
-                values = read(start, stop)[kept]
-                yield Rows(index, truth, values, self.weights[part], self.flags.keyword)
-                done += count
+    def _span(self, start: int, stop: int) -> tuple[tuple[int, int], np.ndarray | slice]:
+        """The range of the files that holds these rows, and which of its rows they are."""
+        if self.rows == len(self.keep):
+            return (start, stop), slice(None)
+        first, last = int(self._places[start]), int(self._places[stop - 1]) + 1
+        return (first, last), self.keep[first:last]
+
+    @functools.cached_property
+    def _places(self) -> np.ndarray:
+        """Where in the files each row that counts is."""
+        return np.flatnonzero(self.keep).astype(np.min_scalar_type(len(self.keep)))
+
+    @functools.cached_property
+    def _read_rows(self) -> Reader:
+        return self._truth.reader(len(self._samples))
 
     def _check_shapes(self, extras: dict[str, Array]) -> None:
         first, truth = self.models[0], self._truth
@@ -146,17 +148,22 @@ class Dataset:
             for other in self._others:
                 if shared := _shared_column(model.array, other):
                     raise ValueError(f"{model.name} includes column {shared!r}, of {other.name}.")
-        self._is_soft = math.prod(truth.shape) > math.prod(self._samples)
+        self._has_rows = math.prod(truth.shape) > math.prod(self._samples)
         flags, samples = self.flags, self._samples
-        if self._is_soft and (flags.ignore_label or flags.classes or truth.dtype.kind in "SU"):
+        if self._has_rows and (flags.ignore_label or flags.classes or truth.dtype.kind in "SU"):
             raise ValueError(
                 f"{truth.name} has one-hot or soft rows. They must be numbers, and take neither "
                 "--classes nor --ignore-label."
             )
-        if not first.is_binary and (flags.predicted is not None or flags.positive is not None):
+        if not first.is_binary and flags.predicted is not None:
             raise ValueError(
-                f"{first.name} has {first.classes} classes, but --predicted and --positive are for "
-                "one score a row. Name the classes of several columns with --classes."
+                f"{first.name} has {first.classes} classes, but --predicted is for one score a row."
+            )
+        names_classes = first.classes > 2 or flags.classes or self._has_rows
+        if not first.is_binary and flags.positive is not None and names_classes:
+            raise ValueError(
+                f"{first.name} has {first.classes} classes. --positive names that of one score a "
+                "row, or the second of two. Or else name each with --classes."
             )
         for role, array in extras.items():
             leading = [samples[: i + 1] for i in range(len(samples)) if role != "predicted"]
@@ -168,21 +175,25 @@ class Dataset:
 
     def _read(self, extras: dict[str, Array]) -> None:
         flags, axes = self.flags, len(self._samples)
-        classes = flags.classes and [canonical(name) for name in flags.classes]
-        positive = None if flags.positive is None else canonical(flags.positive)
+        classes = flags.classes and [spelling(name) for name in flags.classes]
+        positive = None if flags.positive is None else spelling(flags.positive)
         self.keep = rows_in_use([self._truth, *(m.array for m in self.models)], self._samples)
         lacking: list[tuple[str, Array, np.ndarray]] = []
-        named = {"label": self._truth} if not self._is_soft else {}
+        named = {"label": self._truth} if not self._has_rows else {}
         named |= {role: extras[role] for role in ("predicted",) if role in extras}
-        hard = {role: Labels.read(array, axes) for role, array in named.items()}
+        is_named = classes or positive is not None or flags.predicted is not None
+        may_be_soft = self.models[0].is_binary and not is_named
+        hard = {role: Labels.read(array, axes, may_be_soft) for role, array in named.items()}
         if flags.ignore_label:
-            self.keep &= ~hard["label"].among({canonical(x) for x in flags.ignore_label})
+            self.keep &= ~hard["label"].among(
+                list(map(spelling, flags.ignore_label)), classes or ()
+            )
         if "weight" in extras:
             weights = self._read_weights(extras["weight"])
             lacking.append(("weight", extras["weight"], np.isnan(weights)))
         for role, found in hard.items():
-            lacking.append((role, found.array, found.missing([positive, *(classes or ())])))
-        if self._is_soft:
+            lacking.append((role, found.array, found.missing({positive, *(classes or ())})))
+        if self._has_rows:
             lacking.append(("label", self._truth, self._truth.missing(axes)))
         names = {role: extras[role].names() for role in extras if role.startswith("--")}
         for role, (values, codes) in names.items():
@@ -194,6 +205,9 @@ class Dataset:
         self.weights = weights[self.keep] if "weight" in extras else np.ones(self.rows, bool)
         kept = {role: self._kept(found) for role, found in names.items()}
         self.groups = kept["--groups"].codes if "--groups" in kept else None
+        if self.groups is None and len(long := [n for n in self._samples if n > 1]) > 1:
+            sequences = np.arange(long[0])  # As the library takes them, before they are flattened.
+            self.groups = self._kept(Names(sequences, sequences)).codes
         self.subgroups = {name: kept[f"--by {name}"] for name in flags.by}
         for name, (values, _) in self.subgroups.items():
             if len(values) > MOST_SUBGROUPS:
@@ -201,15 +215,19 @@ class Dataset:
                     f"--by {name} has {len(values):,} distinct values, and a report takes "
                     f"{MOST_SUBGROUPS:,}. For rows that are not independent, use --groups."
                 )
-        self._indices, self.class_names = None, None
+        self.labels, self.class_names = None, None
         if "predicted" in hard:
-            self._indices = labels.correctness(hard["label"], hard["predicted"], self.keep, classes)
+            self.labels = labels.correctness(hard["label"], hard["predicted"], self.keep, classes)
+        elif may_be_soft:
+            self.labels = labels.outcomes(hard["label"], self.keep)
         elif self.models[0].is_binary:
             found_binary = labels.of_one_score(hard["label"], self.keep, positive, classes)
-            self._indices, self.class_names = found_binary
+            self.labels, self.class_names = found_binary
         elif hard:
             first = self.models[0].array
-            self._indices, classes = labels.of_classes(hard["label"], self.keep, first, classes)
+            if positive is not None:
+                classes = labels.pair(hard["label"], self.keep, positive)
+            self.labels, classes = labels.of_classes(hard["label"], self.keep, first, classes)
             self.models = [Model(labels.aligned(m.array, classes), flags) for m in self.models]
             self.class_names = None if classes == list(map(str, range(len(classes)))) else classes
 
@@ -273,10 +291,10 @@ class Dataset:
 
 def rows_in_use(arrays: list[Array], samples: tuple[int, ...]) -> np.ndarray:
     """False for the rows that are empty in every file, as spreadsheets leave them."""
-    tables = {array.table: array for array in arrays if isinstance(array, Columns)}
-    if not all(isinstance(array, Columns) for array in arrays):
-        return np.ones(math.prod(samples), bool)
-    return ~np.logical_and.reduce([array.blank() for array in tables.values()])
+    blank = np.ones(math.prod(samples), bool)
+    for table in {array.table for array in arrays}:
+        blank &= table is not None and table.blank()
+    return ~blank
 
 
 def _shared_column(one: Array, other: Array) -> str | None:

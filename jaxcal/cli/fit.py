@@ -6,13 +6,15 @@ import jax
 import numpy as np
 
 import jaxcal
-from jaxcal.cli import compiling, console, messages
+from jaxcal._text import number, table
+from jaxcal.cli import console, heads, messages
 from jaxcal.cli.dataset import Dataset
 from jaxcal.cli.flags import Flags
-from jaxcal.cli.predictions import Rows
 
 AUTO = "auto"
 WITH_INTERCEPT = "temperature_intercept"
+
+_MANY_ROWS = 1_000_000
 
 
 def methods() -> list[str]:
@@ -21,34 +23,37 @@ def methods() -> list[str]:
     return [AUTO, *(name for method in known for name in (method.name, *method.aliases))]
 
 
-def run(*, flags: Flags, method: str, head: str, config: str, top_label: bool) -> None:
+def run(*, flags: Flags, method: str, head: str | None, config: str, top_label: bool) -> None:
     """Fits and stores a calibrator. The arguments are the command's flags."""
     top_label = top_label or flags.predicted is not None
-    with flags.sources(whole=True) as sources:
+    with flags.sources() as sources:
         data = Dataset(flags, sources, "save a sample of the rows: a fit needs them in memory")
-        compiling.expect(data.rows * data.classes)
         (model,) = data.models
         if method != AUTO and not top_label:
             _require_suitable(method, data)
-        rows = data.whole(model)
-        if data.rows >= 1_000_000:
+        truth, values, weights = data.read(model, 0, data.rows)
+        if data.rows >= _MANY_ROWS:
             console.say(f"fitting {data.rows:,} rows")
+        given = {"y_true": truth, flags.keyword: values, "sample_weight": data.weighted(weights)}
         with messages.warnings_about(model.name), data.blaming(model):
-            fitted = rows.as_binary() if top_label and flags.predicted is None else rows
+            if top_label and flags.predicted is None:
+                right, confidence = jaxcal.top_label(**given)
+                given |= {"logits": None, "y_true": right, "y_pred": confidence}
             if method == AUTO:
-                method, calibrator, table = _choose(data, fitted)
+                choice = jaxcal.select_calibrator(jax.random.key(0), **given, groups=data.groups)
+                method, calibrator, scores = choice.name, choice.calibrator, _table(choice)
             else:
-                fit = jaxcal.Calibrator.method_named(method).fit
-                calibrator, table = fit(**data.arguments(fitted)), ""
-    model.warn_if_probabilities(rows.values)
-    notes = _metadata(data, top_label)
-    jaxcal.save_calibration(config, {head: calibrator}, metadata={head: notes} if notes else None)
+                calibrator, scores = jaxcal.Calibrator.method_named(method).fit(**given), ""
+    model.warn_if_probabilities(values)
+    head = heads.default_name(model.array) if head is None else head
+    notes = _notes(data, truth, top_label)
+    jaxcal.save_calibration(config, {head: calibrator}, metadata={head: notes})
     details = [
         method + " on the top label" * top_label,
         calibrator.summary(),
         f"{data.rows:,} rows",
     ]
-    console.show(f"{table}{config}: head {head!r} is {', '.join(filter(None, details))}")
+    console.show(f"{scores}{config}: head {head!r} is {', '.join(filter(None, details))}")
 
 
 def _require_suitable(name: str, data: Dataset) -> None:
@@ -60,32 +65,31 @@ def _require_suitable(name: str, data: Dataset) -> None:
         )
 
 
-def _choose(data: Dataset, rows: Rows) -> tuple[str, jaxcal.Calibrator, str]:
-    choice = jaxcal.select_calibrator(jax.random.key(0), **data.arguments(rows), groups=data.groups)
+def _table(choice: jaxcal.CalibratorSelection) -> str:
     losses, errors, statuses = map(
         np.asarray, (choice.cv_losses, choice.standard_errors, choice.statuses)
     )
     lines = [["Method", "Held-out loss", "Above the least", "Standard error", "Status", ""]]
     for name, loss, error, status in zip(choice.names, losses, errors, statuses, strict=True):
         figures = (loss, loss - np.nanmin(losses), error)
-        cells = [console.number(None if np.isnan(x) else x) for x in figures]
+        cells = [number(None if np.isnan(x) else x) for x in figures]
         lines.append([name, *cells, jaxcal.Status(status).name, "chosen" * (name == choice.name)])
-    low, high = map(console.number, np.asarray(choice.interval))
-    corrected = console.number(float(choice.corrected_loss))
-    table = (
-        f"{console.table(lines)}\nCorrected loss: {corrected} (95% interval {low} to {high})\n\n"
-    )
-    return choice.name, choice.calibrator, table
+    low, high = map(number, np.asarray(choice.interval))
+    corrected = number(float(choice.corrected_loss))
+    return f"{table(lines)}\nCorrected loss: {corrected} (95% interval {low} to {high})\n\n"
 
 
-def _metadata(data: Dataset, top_label: bool) -> dict[str, Any]:
+def _notes(data: Dataset, truth: np.ndarray, top_label: bool) -> dict[str, Any]:
     """What `jaxcal apply` needs to know besides the calibrator."""
     notes: dict[str, Any] = {"classes": data.class_names} if data.class_names else {}
     if data.flags.predicted is not None:
         return notes | {"top_label": True}
     if top_label:
-        return notes | {
-            "top_label": True,
-            "columns": 1 if data.models[0].is_binary else data.classes,
-        }
-    return notes
+        columns = 1 if data.models[0].is_binary else data.classes
+        return notes | {"top_label": True, "columns": columns}
+    if not data.is_soft:
+        totals = np.bincount(truth, data.weights, data.classes)
+    else:
+        rows = truth if truth.ndim > 1 else np.column_stack([1 - truth, truth])
+        totals = data.weights @ rows.astype(float)
+    return notes | {"prior": (totals / totals.sum()).tolist()}

@@ -9,7 +9,12 @@ DEFAULT_MEMORY = 500
 
 @dataclasses.dataclass(frozen=True)
 class Flags:
-    """The input flags of a command, by their names. `models` is what --logits or --probs gave."""
+    """The input flags of a command, by their names.
+
+    Attributes:
+        models: What --logits or --probs gave.
+        owns_process: Whether the command may change JAX's settings.
+    """
 
     file: str | None
     models: list[str]
@@ -29,7 +34,10 @@ class Flags:
     decimal_comma: bool = False
     encoding: str | None = None
     separator: str | None = None
+    sheet: str | None = None
+    scale: float = 1
     max_memory: float = DEFAULT_MEMORY
+    owns_process: bool = False
 
     @property
     def flag(self) -> str:
@@ -40,16 +48,16 @@ class Flags:
         """The library's name for the predictions."""
         return "logits" if self.is_logits else "y_pred"
 
-    def sources(self, whole: bool = False) -> sources.Sources:
-        """Opens the files. With `whole`, what is past --max-memory will be refused."""
-        dialect = sources.Dialect(
-            self.skip_lines, self.decimal_comma, self.encoding, self.separator
-        )
-        return sources.Sources(self.file, dialect, self.max_memory, whole)
+    def sources(self) -> sources.Sources:
+        """What finds the arrays that the flags name."""
+        weights = self.weights, self.counts, self.sampling_weights
+        names = [*self.models, self.labels, self.predicted, *weights, self.groups, *self.by]
+        options = sources.Options(*(getattr(self, name) for name in sources.Options._fields))
+        return sources.Sources(self.file, list(filter(None, names)), options)
 
     def words(self, model: str) -> list[str]:
         """The arguments with which `jaxcal fit` reads the same data, for one model."""
-        words = [] if self.file is None else ["./" * self.file.startswith("-") + self.file]
+        words = [] if self.file is None else ["./" * _is_like_flag(self.file) + self.file]
         given = [
             ("--labels", self.labels),
             (self.flag, model),
@@ -61,6 +69,8 @@ class Flags:
             ("--sampling-weights", self.sampling_weights),
             ("--groups", self.groups),
             *(("--ignore-label", label) for label in self.ignore_label),
+            ("--scale", f"{self.scale:.15g}" if self.scale != 1 else None),
+            ("--sheet", self.sheet),
             ("--encoding", self.encoding),
             ("--separator", "tab" if self.separator == "\t" else self.separator),
             ("--skip-lines", str(self.skip_lines) if self.skip_lines else None),
@@ -78,4 +88,8 @@ class Flags:
 
 def option(flag: str, value: str) -> list[str]:
     """A flag and its value, in a form that is parsed back even if the value starts with a dash."""
-    return [f"{flag}={value}"] if value.startswith("-") else [flag, value]
+    return [f"{flag}={value}"] if _is_like_flag(value) else [flag, value]
+
+
+def _is_like_flag(word: str) -> bool:
+    return word.startswith("-") and word != "-"

@@ -1,36 +1,45 @@
-"""Labels as people write them, made into class indices. Nothing is guessed."""
+"""Labels as people write them, made into class indices."""
 
 import itertools
+import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcal.cli.sources import Array, Columns
-from jaxcal.cli.sources.arrays import listed
-from jaxcal.cli.sources.tables import MISSING
+from jaxcal.cli.sources import Array
+from jaxcal.cli.sources.arrays import MISSING, listed
 
 _TRUTH = {"false": "0", "true": "1"}
 _MOST_NAMES = 2**20
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "avg", "overall"}
-
-
-def canonical(value: object) -> str:
-    """One spelling for one label: 1, 1.0, 1e0 and TRUE are all "1"."""
-    text = as_text(value)
-    if text.lower() in _TRUTH:
-        return _TRUTH[text.lower()]
-    try:
-        return (
-            str(int(number)) if (number := float(text)) % 1 == 0 and abs(number) < 2**53 else text
-        )
-    except ValueError:
-        return text
+_FLOAT = re.compile(r"-?\d+([.,]0*|([.,]\d*)?e[-+]\d+)", re.IGNORECASE)
 
 
 def as_text(value: object) -> str:
     """An entry of an array of identifiers."""
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
+
+
+def spelling(value: object) -> str:
+    """A label as it was typed, but for a whole number that was saved as a float, such as 1.0."""
+    text = as_text(value)
+    return key(text) if _FLOAT.fullmatch(text) else text
+
+
+def key(name: str) -> str:
+    """What the spellings of one label share. Yes and yes have one key, as do 01, 1 and TRUE."""
+    number = _number(name)
+    is_whole = number % 1 == 0 and abs(number) < 2**53
+    return str(int(number)) if is_whole else name.casefold()
+
+
+def indices(names: Sequence[str], classes: Sequence[str]) -> list[int]:
+    """The class of each name: that of its spelling, else the only one with its key, else -1."""
+    exact, loose = {name: i for i, name in enumerate(classes)}, {}
+    for i, shared in enumerate(map(key, classes)):
+        loose[shared] = -1 if shared in loose else i
+    return [exact[name] if name in exact else loose.get(key(name), -1) for name in names]
 
 
 class Labels(NamedTuple):
@@ -39,7 +48,7 @@ class Labels(NamedTuple):
     Attributes:
         array: Where they are from.
         axes: How many of its axes count rows.
-        values: The canonical spelling of each distinct entry.
+        values: The `spelling` of each distinct entry.
         codes: Each row's index into them.
     """
 
@@ -49,22 +58,24 @@ class Labels(NamedTuple):
     codes: np.ndarray
 
     @classmethod
-    def read(cls, array: Array, axes: int) -> "Labels":
+    def read(cls, array: Array, axes: int, may_be_soft: bool = False) -> "Labels":
         values, codes = array.names()
-        if len(values) > _MOST_NAMES:
+        if len(values) > _MOST_NAMES and not may_be_soft:
             raise ValueError(
                 f"{array.origin}: {array.subject('label')} has {len(values):,} distinct values. "
                 "Are the labels and the predictions swapped?"
             )
-        return cls(array, axes, [canonical(value) for value in values], codes)
+        return cls(array, axes, [spelling(value) for value in values], codes)
 
-    def among(self, values: Collection[str]) -> np.ndarray:
-        """Whether each row has one of these labels."""
-        return np.array([value in values for value in self.values])[self.codes]
+    def among(self, names: Collection[str], classes: Collection[str]) -> np.ndarray:
+        """Whether each row has one of these labels, or another spelling that is not a class."""
+        keys = set(map(key, names))
+        found = [x in names or (x not in classes and key(x) in keys) for x in self.values]
+        return np.array(found)[self.codes]
 
     def missing(self, known: Collection[str | None]) -> np.ndarray:
         """Whether each row has no label. A `known` class may have a name such as NA."""
-        return self.among({x for x in self.values if x.lower() in MISSING and x not in known})
+        return np.array([x.lower() in MISSING and x not in known for x in self.values])[self.codes]
 
     def present(self, keep: np.ndarray) -> list[str]:
         """The labels of the kept rows, the commonest first."""
@@ -72,51 +83,66 @@ class Labels(NamedTuple):
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         return list(dict.fromkeys(self.values[i] for i in order))
 
-    def encoded(self, indices: dict[str, int], keep: np.ndarray, advice: str) -> np.ndarray:
-        """The index of each kept row's label. `advice` is for a label that has none."""
-        kind = np.min_scalar_type(-len(indices) - 1)
-        found = np.array([indices.get(value, -1) for value in self.values], kind)[self.codes]
-        if (unknown := keep & (found < 0)).any():
+    def encoded(self, classes: Sequence[str], keep: np.ndarray, advice: str) -> np.ndarray:
+        """The index of each kept row's class. `advice` is for a label that has none."""
+        found = np.array(indices(self.values, classes), np.min_scalar_type(-len(classes) - 1))
+        self.require(found >= 0, keep, advice)
+        return found[self.codes[keep]]
+
+    def require(self, valid: np.ndarray, keep: np.ndarray, advice: str) -> None:
+        """Refuses the first kept row whose value is not `valid`."""
+        if (unknown := keep & ~valid[self.codes]).any():
             row = int(unknown.argmax())
             raise ValueError(
                 f"{self.array.origin}: {self.array.subject('label')} holds "
                 f"{self.values[self.codes[row]][:60]!r} in {self.array.place(row, self.axes)}, "
-                f"which is not a class. {advice}"
+                f"which is not a class. {advice}".strip()
             )
-        return found[keep]
+
+
+def outcomes(labels: Labels, keep: np.ndarray) -> np.ndarray:
+    """Labels from 0 to 1, for predictions of class 1. They are floats if any is soft."""
+    numbers, present = np.array([_number(value) for value in labels.values]), labels.present(keep)
+    advice = (
+        "Labels must be from 0 to 1, unless --positive names the class that is predicted. They "
+        f"are: {listed(present, 8)}. {_skipping(present, 2)}"
+    )
+    labels.require(valid := (numbers >= 0) & (numbers <= 1), keep, advice)
+    codes, numbers = labels.codes[keep], np.where(valid, numbers, 0)
+    return (numbers if (numbers % 1 != 0)[codes].any() else numbers.astype(np.int8))[codes]
+
+
+def pair(labels: Labels, keep: np.ndarray, positive: str) -> list[str]:
+    """The two classes, of which --positive is the second."""
+    present = labels.present(keep)
+    if key(positive) not in map(key, present):
+        raise ValueError(f"--positive {positive} is not among the labels: {listed(present)}.")
+    others = [name for name in present if key(name) != key(positive)] or [f"not {positive}"]
+    spellings = [name for name in others if key(name) == key(others[0])]
+    case = positive.islower(), positive.isupper()
+    return [max(spellings, key=lambda name: (name.islower(), name.isupper()) == case), positive]
 
 
 def of_one_score(
     labels: Labels, keep: np.ndarray, positive: str | None, classes: list[str] | None
-) -> tuple[np.ndarray, list[str] | None]:
-    """The 0s and 1s for predictions that are one class's score, and the two classes' names."""
-    present = labels.present(keep)
-    if positive is None and classes is None:
-        advice = (
-            f"Labels must be 0 or 1, unless --positive names the class that is predicted. They "
-            f"are: {listed(present, 8)}. {_skipping(present, 2)}"
-        )
-        return labels.encoded({"0": 0, "1": 1}, keep, advice.strip()), None
+) -> tuple[np.ndarray, list[str]]:
+    """The 0s and 1s for predictions that are a named class's score, and the two classes' names."""
+    advice = f"--classes has: {listed(classes or ())}."
     if classes is None:
-        if positive not in present:
-            raise ValueError(f"--positive {positive} is not among the labels: {listed(present)}.")
-        classes = [*[value for value in present if value != positive][:1], positive]
+        classes = pair(labels, keep, positive or "")
         advice = (
             f"Expected {' or '.join(map(repr, classes))}. To set one class against several, list "
             "them all with --classes."
         )
-    else:
-        advice = f"--classes has: {listed(classes)}."
-        if positive is None and len(classes) == 2:
-            positive = classes[1]
-        if positive not in classes:
-            raise ValueError(
-                f"The predictions are the score of one class. Name it with --positive, as one of: "
-                f"{listed(classes)}."
-            )
-    others = [name for name in classes if name != positive]
-    encoded = labels.encoded(dict.fromkeys(others, 0) | {positive: 1}, keep, advice)
-    return encoded, [others[0] if len(others) == 1 else f"not {positive}", positive]
+    if positive is None and len(classes) == 2:
+        positive = classes[1]
+    if positive is None or (index := indices([positive], classes)[0]) < 0:
+        raise ValueError(
+            f"The predictions are the score of one class. Name it with --positive, as one of: "
+            f"{listed(classes)}."
+        )
+    other = classes[1 - index] if len(classes) == 2 else f"not {classes[index]}"
+    return (labels.encoded(classes, keep, advice) == index).view(np.int8), [other, classes[index]]
 
 
 def of_classes(
@@ -127,10 +153,11 @@ def of_classes(
     numbers = [str(i) for i in range(count)]
     if classes is not None and len(classes) != count:
         raise ValueError(f"--classes has {len(classes)} names, but {model.name} has {count}.")
-    if classes is None and (classes := named_by(model.columns, present)):
-        if all(name.isdecimal() for name in classes):
-            classes = sorted(classes, key=int)
-        elif not set(present) <= set(classes) and set(present) <= set(numbers):
+    if classes is None and len(model.columns) == count:
+        classes = named_by(model.columns, present)
+        if classes and all(key(name).isdecimal() for name in classes):
+            classes = sorted(classes, key=_number)
+        elif classes and -1 in indices(present, classes) and -1 not in indices(present, numbers):
             classes = None
     advice = f"The classes are: {listed(classes or ())}."
     if classes is None or classes == numbers:
@@ -139,34 +166,33 @@ def of_classes(
             f"Labels must be from 0 to {count - 1}. Renumber them, or give each column's class "
             f"with --classes. {_skipping(present, count)}"
         )
-    return labels.encoded(
-        {name: i for i, name in enumerate(classes)}, keep, advice.strip()
-    ), classes
+    return labels.encoded(classes, keep, advice), classes
 
 
 def named_by(columns: Sequence[str], classes: Sequence[str]) -> list[str] | None:
     """The class of each column, if they are named after `classes`, as p_cat and p_dog are."""
-    spelling = {name.casefold(): name for name in classes}
     start = _shared_length(columns)
     end = _shared_length([name[::-1] for name in columns])
-    best, most = None, min(2, len(classes)) - 1
+    best, most = None, min(2, len(set(map(key, classes)))) - 1
     for i, j in itertools.product(range(start + 1), range(end + 1)):
-        names = [canonical(column[i : len(column) - j]) for column in columns]
-        names = [spelling.get(name.casefold(), name) for name in names]
-        if len(set(names)) == len(names) and (shared := len(set(names) & set(classes))) > most:
-            best, most = names, shared
+        names = [spelling(column[i : len(column) - j]) for column in columns]
+        found: dict[int, str] = {}
+        for name, index in zip(classes, indices(classes, names), strict=True):
+            if index >= 0 and (index not in found or name == names[index]):
+                found[index] = name
+        if len(set(names)) == len(names) and len(found) > most:
+            best, most = [found.get(n, name) for n, name in enumerate(names)], len(found)
     return best
 
 
-def aligned(model: Array, classes: list[str] | None) -> Array:
+def aligned(model: Array, classes: list[str]) -> Array:
     """A model with its columns in the order of `classes`, if they are named after them."""
-    if not isinstance(model, Columns) or classes is None or len(model.columns) != len(classes):
+    if len(model.columns) != len(classes) or not (names := named_by(model.columns, classes)):
         return model
-    names = named_by(model.columns, classes)
-    if names is not None and set(names) == set(classes):
+    if set(names) == set(classes):
         return model.reordered([names.index(name) for name in classes])
     # Columns p1, p2, p3 may count the classes 0, 1, 2 from one.
-    if names is not None and not all(name.isdecimal() for name in names):
+    if not all(name.isdecimal() for name in names):
         for column, name, wanted in zip(model.columns, names, classes, strict=True):
             if name != wanted and name in classes:
                 raise ValueError(
@@ -181,37 +207,50 @@ def correctness(
 ) -> np.ndarray:
     """1 for each kept row whose predicted label is its true one, and 0 for the others."""
     true, guessed = labels.present(keep), predicted.present(keep)
-    if not (common := set(true) & set(guessed)):
+    if not (common := set(map(key, true)) & set(map(key, guessed))):
         raise ValueError(
             f"{predicted.array.name} ({listed(guessed, 5)}) has no value in common with "
             f"{labels.array.name} ({listed(true, 5)}). Both must name the classes in one way."
         )
     advice = f"--classes has: {listed(classes or ())}."
     if classes is None:
-        classes = _plausible([*true, *guessed], common)
-        advice = (
-            f"The classes are like {min(common)!r}, and differ by more than case. If it is one, "
-            "list all with --classes."
-        )
-    indices = {name: i for i, name in enumerate(classes)}
-    right = labels.encoded(indices, keep, advice) == predicted.encoded(indices, keep, advice)
+        _refuse_twins(sorted(set(true) & set(guessed)), labels.array)
+        classes = _plausible([key(name) for name in (*true, *guessed)], common)
+        advice = f"The classes are like {min(common)!r}. If it is one, list all with --classes."
+    right = labels.encoded(classes, keep, advice) == predicted.encoded(classes, keep, advice)
     return right.view(np.int8)
 
 
-def _plausible(names: list[str], common: set[str]) -> list[str]:
-    """The names that can be classes, given those that are `common` to labels and predictions.
+def _refuse_twins(names: list[str], array: Array) -> None:
+    """A model that predicts both a and A may be reading handwritten letters."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (first := seen.setdefault(key(name), name)) != name:
+            raise ValueError(
+                f"{array.origin}: {first!r} and {name!r} are both labels and both predicted. Say "
+                "whether they are one class or two by listing the classes with --classes."
+            )
 
-    A word among numbers or the reverse, a second spelling and the name of a row of totals would
-    each pass for a class that is never got right.
+
+def _plausible(keys: list[str], common: set[str]) -> list[str]:
+    """The keys that can be classes, given those that are `common` to labels and predictions.
+
+    A word among numbers or the reverse, and the name of a row of totals, would each pass for a
+    class that is never got right.
     """
-    kinds, spellings = set(map(_is_whole, common)), dict.fromkeys(_SUMMARIES, "")
-    spellings |= {name.casefold(): name for name in common}
+    kinds = set(map(_is_whole, common))
     return [
         name
-        for name in dict.fromkeys(names)
-        if name in common
-        or (_is_whole(name) in kinds and spellings.setdefault(name.casefold(), name) == name)
+        for name in dict.fromkeys(keys)
+        if name in common or (_is_whole(name) in kinds and name not in _SUMMARIES)
     ]
+
+
+def _number(name: str) -> float:
+    try:
+        return float(_TRUTH.get(name.lower(), name).replace(",", ".").replace("%", "e-2"))
+    except ValueError:
+        return float("nan")
 
 
 def _is_whole(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The library's errors and warnings, worded for the command line from their fields."""
+"""The library's errors and warnings, with flags in the place of its arguments."""
 
 import contextlib
 import warnings
@@ -11,48 +11,31 @@ from jaxcal.cli.sources import Array
 
 Cause = Status | Caution | None
 
-_REMOVE = "Correct or remove such rows."
 _SWAPPED = "Are the labels and the predictions swapped?"
-_FAULTS = {
-    Fault.NAN: ("holds NaN or +inf", "Pass --drop-missing to leave out rows with NaN."),
+_REMEDIES = {
+    Fault.NAN: "Pass --drop-missing to leave out rows with NaN.",
     Fault.NOT_PROBABILITY: (
-        "is not a probability",
-        "Values must lie from 0 to 1, and a row of classes must sum to 1. Divide percentages by "
-        "100, remove a row of totals, and pass logits with --logits.",
+        "Values must lie from 0 to 1, and a row of classes must sum to 1. Pass --scale 10 or 100 "
+        "for scores out of ten or a hundred, and pass logits with --logits."
     ),
-    Fault.ALL_MASKED: ("is -inf for every class", _REMOVE),
-    Fault.TRUE_CLASS_MASKED: ("gives the true class an infinite loss", _REMOVE),
-    Fault.MULTI_HOT: ("marks several classes or none", "Each row must have one class."),
-    Fault.NOT_DISTRIBUTION: (
-        "is not a distribution",
-        f"Soft labels must not be negative, and must sum to 1. {_SWAPPED}",
-    ),
+    Fault.MULTI_HOT: "Each row must have one class.",
+    Fault.NOT_DISTRIBUTION: f"Soft labels must not be negative, and must sum to 1. {_SWAPPED}",
+    Fault.SOFT_BINARY: f"Every prediction is 0 or 1. {_SWAPPED}",
 }
 _WITHOUT_ROW = {
-    Fault.WEIGHT_OVERFLOW: "the sum of the weights overflows. Scale them down.",
-    Fault.GROUPS: "--groups has too few distinct values to hold some groups out.",
+    Fault.WEIGHT_KIND: (
+        "--weights has whole numbers above 1, and the result depends on what they mean. Pass them "
+        "with --counts if a row stands for that many observations, or else --sampling-weights."
+    ),
+    Fault.GROUPS: (
+        "there are too few groups: the values of --groups, or else the first axis of an array "
+        "with several."
+    ),
     Fault.FOLDS: "there are too few rows or groups to divide into folds.",
     Fault.ONE_CLASS: "every row has the same outcome.",
 }
-_ADVICE: dict[Cause, str] = {
-    Status.SEPARABLE: (
-        "the predictions separate the classes without a mistake, so the data set no limit on "
-        "confidence and a fit will be overconfident on new data. Use more rows."
-    ),
-    Status.MAX_ITER: "the solver ran out of iterations and gave its best iterate.",
-    Status.NO_SIGNAL: (
-        "the predictions are flat or no better than chance, so calibrating them leaves nothing. "
-        "Check that the labels and the predictions have the same order of rows and of classes."
-    ),
-    Status.OUT_OF_RANGE: (
-        "the best temperature is outside the range of a streamed report, and the result is that "
-        "of the nearest end. Raise --max-memory to read the file whole."
-    ),
-    Caution.SHIFT: (
-        "the logits are shifted, as by class weights, downsampling or a new base rate, and a "
-        "temperature alone cannot remove that. Add --intercept."
-    ),
-    Caution.FEW_GROUPS: "there are too few groups or rows, so the intervals are too narrow.",
+_WARNINGS: dict[Cause, str] = {
+    Caution.SHIFT: "the logits are shifted, which a temperature cannot remove. Add --intercept.",
 }
 
 
@@ -71,8 +54,9 @@ def reason(error: jaxcal.InputError) -> str:
 
 def row_reason(error: jaxcal.InputError, array: Array, role: str, row: int, axes: int) -> str:
     """Words an error about a row of an array in a file."""
-    complaint, advice = _FAULTS.get(error.fault, (f"is invalid ({error.fault.name})", _REMOVE))
-    worded = f"{array.subject(role)} {complaint} in {array.place(row, axes)}. {advice}"
+    complaint = str(error).partition(" in row ")[0].rpartition(f"{error.argument} ")[2]
+    remedy = _REMEDIES.get(error.fault, "Correct or remove such rows.")
+    worded = f"{array.subject(role)} {complaint} in {array.place(row, axes)}. {remedy}"
     return array.bad_cell(row) or worded
 
 
@@ -86,8 +70,7 @@ def collecting() -> Iterator[dict[Cause, str]]:
         yield found
     for warning in caught:
         cause = getattr(warning.message, "cause", None)
-        advice = cause and cause in _ADVICE and f"{cause.name}: {_ADVICE[cause]}"
-        found.setdefault(cause, advice or str(warning.message))
+        found.setdefault(cause, _WARNINGS.get(cause, str(warning.message)))
 
 
 @contextlib.contextmanager

@@ -6,12 +6,13 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TextIO
 
 from jaxcal.cli import console
 
-_FAILURE, _INTERRUPTED = 1, 130
+_FAILURE = 1
+_SIGNALS = [x for x in signal.Signals if x.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000  # Importing and tracing make many, and free few.
 
 
@@ -35,11 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    if argv is None:
+    if owns_process := argv is None:
         # XLA logs harmless errors about the CPU for each program that it loads.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    with _exit_on_interrupt() if argv is None else contextlib.nullcontext():
+    with _handling(_exit_at_once) if owns_process else contextlib.nullcontext():
         from jaxcal.cli import arguments, compiling
 
     try:
@@ -48,9 +49,11 @@ def _run(argv: Sequence[str] | None) -> int:
     except SystemExit as stop:
         console.show(shown.getvalue(), end="")
         return int(stop.code or 0)
-    if argv is None:
-        compiling.take_over()
-    options.pop("run")(**options)
+    with contextlib.ExitStack() as stack:
+        if owns_process:
+            stack.enter_context(_handling(_unwind))
+            stack.enter_context(compiling.caching())
+        options.pop("run")(**options)
     return 0
 
 
@@ -59,7 +62,7 @@ def _diagnose(error: BaseException) -> tuple[int, str]:
     cause: BaseException | None = error
     while cause is not None:  # Libraries wrap an interruption in errors of their own.
         if isinstance(cause, KeyboardInterrupt):
-            return _INTERRUPTED, "interrupted"
+            return _stopped_by(*(x for x in cause.args if x in _SIGNALS))
         cause = cause.__context__
     if isinstance(error, BrokenPipeError):
         return _FAILURE, "error: the output was closed before all of it was written."
@@ -77,18 +80,33 @@ def _diagnose(error: BaseException) -> tuple[int, str]:
 
 
 @contextlib.contextmanager
-def _exit_on_interrupt() -> Iterator[None]:
-    """Exits at once on Ctrl-C, since imports can swallow an exception or crash on one."""
-
-    def stop(*_: object) -> None:
-        console.say("interrupted")
-        os._exit(_INTERRUPTED)
-
-    before = signal.signal(signal.SIGINT, stop)
+def _handling(stop: Callable[[int], None]) -> Iterator[None]:
+    """Answers the signals that end the command, but for one that it was started to ignore."""
+    before = {number: signal.getsignal(number) for number in _SIGNALS}
     try:
+        for number in _SIGNALS:
+            if before[number] != signal.SIG_IGN:
+                signal.signal(number, lambda number, _: stop(number))
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _exit_at_once(number: int) -> None:
+    """Imports can swallow an exception or crash on one, and leave nothing to clear away."""
+    code, message = _stopped_by(number)
+    console.say(message)
+    os._exit(code)
+
+
+def _unwind(number: int) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _stopped_by(number: int = signal.SIGINT) -> tuple[int, str]:
+    name = signal.Signals(number).name
+    return 128 + number, "interrupted" if number == signal.SIGINT else f"stopped by {name}"
 
 
 def _settle(stream: TextIO) -> None:

@@ -70,11 +70,10 @@ def _assess(data: Dataset, intercept: bool) -> Report:
     models = {model.name: _OnDisk(data, model, "values") for model in data.models}
     for model in data.models:
         model.warn_if_probabilities(models[model.name][:100])
-    is_soft = data.read(first, 0, 1).labels.ndim == 2
     predictions: dict[str, Any] = {flags.keyword: models}
     with data.blaming(first):
         return assess(
-            _OnDisk(data, first, "labels") if is_soft else data.strata(),
+            _OnDisk(data, first, "labels") if data.labels is None else data.labels,
             **predictions,
             sample_weight=None if data.weights.dtype == bool else data.weighted(data.weights),
             groups=data.groups,

@@ -8,7 +8,6 @@ from scipy.special import expit
 
 from jaxcal.cli import arguments, main
 from jaxcal.cli.dataset import Dataset
-from jaxcal.cli.predictions import Rows
 from tests.conftest import DATA
 
 
@@ -67,8 +66,11 @@ def read():
         flags = arguments.parse(["report", *line.split(), *more])["flags"]
         with flags.sources() as sources:
             data = Dataset(flags, sources)
-            rows = Rows.joined(list(data.chunks(data.models[0])))
-        return SimpleNamespace(y=rows.labels, values=rows.values, weights=rows.weights, data=data)
+            parts = [
+                data.read(data.models[0], start, start + 50) for start in range(0, data.rows, 50)
+            ]
+        y, values, weights = map(np.concatenate, zip(*parts, strict=True))
+        return SimpleNamespace(y=y, values=values, weights=weights, data=data)
 
     return read
 

@@ -81,7 +81,7 @@ def test_leading_axes_become_rows_in_order(read, data, labels, order, limit):
     found = read(f"--labels y.npy --logits z.npy --max-memory {limit}")
     np.testing.assert_array_equal(found.values, data.z)
     np.testing.assert_array_equal(found.y, y.squeeze())
-    np.testing.assert_array_equal(found.data.strata(), data.y)
+    np.testing.assert_array_equal(found.data.groups, np.arange(8).repeat(15))
 
 
 def appended(name, z):
@@ -124,7 +124,7 @@ FAULTS = {
     "loop.npy": (lambda n, z: Path(n).symlink_to(n), "symbolic links"),
     "loop.csv:p": (lambda n, z: Path("loop.csv").symlink_to("loop.csv"), "symbolic links"),
     "short.safetensors": (lambda n, z: (save_file({"z": z}, n), cut(n, 500)), "damaged"),
-    "text.parquet:p": (lambda n, z: np.savetxt("text.parquet", z), "a whole Parquet file?"),
+    "text.parquet:p": (lambda n, z: np.savetxt("text.parquet", z), "truncated or damaged"),
     "text.dat": (np.savetxt, "not NumPy's"),
     "pickle.npy": (lambda n, z: Path(n).write_bytes(pickle.dumps(z)), "a pickle"),
     "objects.npy": (lambda n, z: save(n, z.astype(object)), "pickled objects"),

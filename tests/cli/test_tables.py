@@ -1,14 +1,22 @@
 import gzip
+import io
+import json
 import re
+import sys
 import zipfile
 from pathlib import Path
 
-import duckdb
 import numpy as np
+import openpyxl
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
+from jaxcal.cli.sources import tables
+
 FLAGS = "--labels y --probs p"
-FIT = "fit --method temperature --head h --config c.json"
+FIT = "fit --method temperature"
 
 
 def each_line(change):
@@ -28,31 +36,75 @@ def accented(text):
     return each_line(lambda line: f"{line},Zürich")(text)
 
 
+def percentages(text):
+    return re.sub(r"[\d.]+(e-\d+)?$", lambda p: f"{100 * float(p[0]):.4f}%", text, flags=re.M)
+
+
+def named(text):
+    return text.replace("\n1,", "\nrain,").replace("\n0,", "\ndry,")
+
+
+def from_r(text, separator=" ", row_names=False):
+    """As write.table and write.csv do."""
+    rows = [line.split(",") for line in named(text).splitlines()[1:]]
+    lines = [['"the site"', '"y"', '"p"']]
+    lines += [[f'"{i + 1}"'] * row_names + ['"a b"', f'"{y}"', p] for i, (y, p) in enumerate(rows)]
+    return "".join(separator.join(line) + "\n" for line in lines)
+
+
+def tabs_with_notes(**notes):
+    def change(text):
+        lines = text.replace(",", "\t").splitlines()
+        return "".join(f"{notes.get(f'row{i}', 'a')}\t{line}\n" for i, line in enumerate(lines))
+
+    return change
+
+
 SAME = {
     "windows": (lambda t: "\ufeff" + t.replace("\n", "\r\n"), ""),
+    "mixed line ends": (lambda t: t.replace("\n", "\r\n", 9).replace("1\n", "1\r"), ""),
+    "no last line end": (str.rstrip, ""),
     "semicolons": (lambda t: t.replace(",", ";"), ""),
+    "commas in names": (lambda t: each_line(lambda x: f"{x};a, b")(t.replace(",", ";")), ""),
     "tabs": (lambda t: t.replace(",", "\t"), ""),
     "spaces": (lambda t: t.replace(",", " , "), ""),
-    "quotes": (each_line(lambda line: '"' + line.replace(",", '","') + '"'), ""),
+    "quotes": (each_line(lambda line: '"' + line.replace(",", '", "') + '"'), ""),
     "capitals": (str.upper, ""),
     "empty column": (each_line(lambda line: f"{line},"), ""),
-    "empty rows": (lambda t: t + ",\n\n,\n", ""),
+    "empty column without a name": (lambda t: t.replace("\n", ",\n").replace(",\n", "\n", 1), ""),
+    "empty rows": (lambda t: t.replace("\n", "\n   \n", 3) + ",\n\n,\n", ""),
+    "short rows": (lambda t: t.replace("\n", ",note\n", 2), ""),
     "hash in a cell": (each_line(lambda line: f"#1,{line}"), ""),
     "booleans": (lambda t: t.replace("\n1,", "\nTRUE,").replace("\n0,", "\nFalse,"), ""),
-    "whole floats": (lambda t: t.replace("\n1,", "\n1.0,").replace("\n0,", "\n0.0,"), ""),
-    "names": (lambda t: t.replace("\n1,", "\nrain,").replace("\n0,", "\ndry,"), "--positive rain"),
-    "decimal commas": (decimal_commas, "--decimal-comma"),
-    "title": (lambda t: f"Rain, by day, in 2020\n\n{t}", "--skip-lines 2"),
-    "utf-16": (lambda t: accented(t).encode("utf-16"), "--encoding utf-16"),
-    "latin-1": (lambda t: accented(t).encode("latin-1"), "--encoding latin-1"),
-    "windows-1252": (lambda t: accented(t).replace("ü", "€").encode("cp1252"), "--encoding cp1252"),
-    "no-break spaces": (lambda t: t.replace(",", ",\xa0"), ""),
-    "labels with commas": (
-        lambda t: decimal_commas(re.sub(r"(\d),", r"\1.0,", t)),
-        "--decimal-comma",
+    "whole floats": (lambda t: t.replace("\n1,", "\n1.0,").replace("\n0,", "\n0.00e+00,"), ""),
+    "letter case": (
+        lambda t: named(t).replace("rain", "Rain", 9).replace("dry", "DRY", 9),
+        "--positive rain",
     ),
-    "bars in every cell": (each_line(lambda line: f"{line},a|b|c|d"), "--separator ,"),
-    "wrapped cells": (lambda t: t.replace("\n", ',"a\nb"\r\n').replace("a\nb", "", 1), ""),
+    "decimal commas": (decimal_commas, ""),
+    "decimal commas, by flag": (decimal_commas, "--decimal-comma"),
+    "labels with commas": (lambda t: decimal_commas(re.sub(r"(\d),", r"\1.0,", t)), ""),
+    "percentages": (percentages, ""),
+    "french percentages": (lambda t: decimal_commas(percentages(t)).replace("%", "\u202f%"), ""),
+    "title": (lambda t: f'Rain, by day, y and p "in 2020\n\n{t}', ""),
+    "title, by flag": (lambda t: f"y,p\n\n{t}", "--skip-lines 2"),
+    "comment": (lambda t: f"# model v3\n{t}", ""),
+    "sep line": (lambda t: f"sep=;\n{decimal_commas(t)}", ""),
+    "numpy.savetxt": (lambda t: "# " + t.replace(",", " "), ""),
+    "R": (from_r, "--positive rain"),
+    "R with row names": (lambda t: from_r(t, row_names=True), "--positive rain"),
+    "R with tabs": (lambda t: from_r(t, "\t", row_names=True), "--positive rain"),
+    "stray quotes": (tabs_with_notes(row5='"Upper deck', row45='pipe 12"'), ""),
+    "quoted tabs and lines": (tabs_with_notes(row5='"a\tb"', row45='"c\n""d"""'), ""),
+    "utf-16": (lambda t: accented(t).encode("utf-16"), ""),
+    "cp1252": (lambda t: accented(t).replace("ü", "€").encode("cp1252"), ""),
+    "shift-jis": (
+        lambda t: accented(t).replace("ü", "、").encode("shift_jis"),
+        "--encoding shift_jis",
+    ),
+    "no-break spaces": (lambda t: t.replace(",", ",\xa0"), ""),
+    "semicolons in every cell": (each_line(lambda line: f"{line},a;b"), "--separator ,"),
+    "wrapped cells": (lambda t: t.replace("\n", ',"a\nb"\r\n'), ""),
 }
 
 
@@ -72,33 +124,163 @@ def test_as_people_save_it(read, table, kind):
     assert_clean(read(f"t.csv {FLAGS} {flags}"), table)
 
 
-def test_other_formats_and_chunks(read, table):
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_late(read, table, encoding):
+    sites = ["x" * 200] * 400 + ["é" * 333] * 200
+    save(table.write(y=table.y, p=table.p, site=sites).encode(encoding))
+    assert read(f"t.csv {FLAGS} --by site").data.subgroups["site"].values[1] == "é" * 333
+
+
+def save_workbook(name, **sheets):
+    book = openpyxl.Workbook()
+    book.active.title = "Notes"
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(name)
+
+
+def test_other_formats_and_standard_input(read, table, monkeypatch):
+    monkeypatch.setattr(tables, "_MOST_BATCH_ROWS", 70)
+    frame = pd.DataFrame({"y": table.y, "p": table.p})
     save(gzip.compress(table.text.encode()), "t.csv.gz")
-    table.write("t.tsv", "\t")
-    duckdb.sql("COPY (FROM 't.csv') TO 't.parquet'")
-    for name in ("t.csv.gz", "t.tsv", "t.parquet"):
-        assert_clean(read(f"{name} {FLAGS} --max-memory 0.001"), table)
-    assert_clean(read("--labels t.parquet:y --probs t.tsv:p"), table)
+    frame.to_parquet("t.parquet", row_group_size=250)
+    frame.to_json("t.jsonl", orient="records", lines=True)
+    save_workbook("t.xlsx", Data=[[], ["Rain"], ["y", "p"], *frame.to_numpy().tolist(), [" "]])
+    for name in ("t.csv.gz", "t.parquet", "t.jsonl", "t.xlsx"):
+        assert_clean(read(f"{name} {FLAGS}"), table)
+    for name in ("t.csv", "t.parquet", "t.jsonl", "t.xlsx"):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(Path(name).read_bytes())))
+        found = read(f"- {FLAGS}")
+        assert_clean(found, table)
+    assert found.data.flags.words("p")[0] == "-"
+    assert_clean(read("--labels t.parquet:y --probs t.csv:p"), table)
+
+
+def test_a_sheet_is_named_only_if_several_have_the_columns(read, table):
+    save_workbook("t.xlsx", Old=[["y", "p"], [1, 0.5]], New=[["y", "p"], [0, "25%"]])
+    with pytest.raises(ValueError, match=r"Old, New\. Choose with --sheet"):
+        read(f"t.xlsx {FLAGS}")
+    with pytest.raises(ValueError, match=r"no sheet 'x'\. It has: Notes, Old, New"):
+        read(f"t.xlsx {FLAGS} --sheet x")
+    assert read(f"t.xlsx {FLAGS} --sheet new").values.tolist() == [0.25]
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.jsonl", "t.csv"])
+def test_a_list_of_scores_in_one_cell(read, command, table, data, name):
+    def write(**columns):
+        pq.write_table(pa.table(columns), "t.parquet")
+        rows = pa.table(columns).to_pylist()
+        save("".join(json.dumps(row) + "\n" for row in rows), "t.jsonl")
+        pd.DataFrame(rows).to_csv("t.csv")
+
+    z = data.z.astype(float).tolist()
+    write(y=np.eye(3)[data.y].tolist(), z=[None, *z[1:]])
+    found = read(f"{name} --labels y --logits z --drop-missing")
+    assert (found.values.tolist(), found.y.argmax(axis=1).tolist()) == (z[1:], data.y[1:].tolist())
+    write(y=["no", "yes"], p=[[0.8, 0.2], [0.3, 0.7]])
+    found = read(f"{name} {FLAGS} --positive yes")
+    assert (found.y.tolist(), found.values[:, 1].tolist()) == ([0, 1], [0.2, 0.7])
+    write(y=data.y, z=[*z[:-1], [1.0, 2.0]])
+    assert "not a list of 3 numbers" in command.failure(f"{FIT} {name} --labels y --logits z")
+
+
+def test_records_may_differ_in_their_keys_and_types(read, table):
+    save('{"y": true, "p": 0.5, "a": 1}\n\n{"p": "25%", "y": 0, "a": "x", "late": 3}', "t.jsonl")
+    found = read(f"t.jsonl {FLAGS}")
+    assert (found.y.tolist(), found.values.tolist()) == ([1, 0], [0.5, 0.25])
+    assert read(f"t.jsonl {FLAGS} --by late --drop-missing").values.tolist() == [0.25]
+    save('{"y": 1, "p": 0.5}\n{"y": 1, "p": 0.', "t.jsonl")
+    with pytest.raises(ValueError, match=r"t\.jsonl: line 2 is not a whole JSON object"):
+        read(f"t.jsonl {FLAGS}")
+
+
+def test_a_damaged_archive_is_refused(read, table):
+    packed = gzip.compress(table.text.encode(), compresslevel=0)
+    save(packed.replace(b"1,0.9", b"1,0.1", 1), "t.csv.gz")
+    save(packed[:-20], "cut.csv.gz")
+    save_workbook("whole.xlsx", Data=[["y", "p"], [1, 0.125]])
+    with zipfile.ZipFile("whole.xlsx") as whole, zipfile.ZipFile("t.xlsx", "w") as stored:
+        for member in whole.namelist():
+            stored.writestr(member, whole.read(member))
+    save(Path("t.xlsx").read_bytes().replace(b"0.125", b"0.925"), "t.xlsx")
+    for name in ("t.csv.gz", "cut.csv.gz", "t.xlsx"):
+        with pytest.raises(ValueError, match=f"{name}: the file is truncated or damaged"):
+            read(f"{name} {FLAGS}")
+
+
+def test_what_unpacks_past_the_limit_is_refused(read, table, monkeypatch):
+    monkeypatch.setattr("jaxcal.cli.sources.files._LEAST_LIMIT", 0)
+    save(gzip.compress(b"y,p\n" + b"1,0.5\n" * 400_000), "t.csv.gz")
+    pq.write_table(pa.table({"y": np.ones(400_000), "p": np.ones(400_000)}), "t.parquet")
+    book = openpyxl.Workbook()
+    book.active["A1"] = book.active["XFD1048576"] = "y"
+    book.save("t.xlsx")
+    for name in ("t.csv.gz", "t.parquet", "t.xlsx"):
+        with pytest.raises(ValueError, match=r"unpacks to .* --max-memory"):
+            read(f"{name} {FLAGS} --max-memory 1")
+
+
+def test_a_mark_that_may_separate_thousands_is_not_guessed(read, table):
+    line = f"t.csv {FLAGS} --counts n"
+    table.write(sep=";", y=[1], p=[0.5], n=["1,250"])
+    with pytest.raises(ValueError, match=r"'1,250'.*thousands.*--decimal-comma"):
+        read(line)
+    table.write(sep=";", y=[1], p=[1], n=["1,250"])
+    assert read(f"{line} --decimal-comma").weights.tolist() == [1.25]
+    table.write(sep=";", y=[1], p=["0,5"], n=["1,250"])
+    assert read(line).weights.tolist() == [1.25]
+    table.write(sep=";", y=[1], p=["0,5"], n=["1.250"])
+    with pytest.raises(ValueError, match=r"'1\.250'.*thousands"):
+        read(line)
+
+
+def test_ties_and_scores_out_of_ten(read, table):
+    table.write(y=[0, 0.5, 1], p=[2, 7.5, "90%"])
+    found = read(f"t.csv {FLAGS} --scale 10")
+    assert (found.y.tolist(), found.values.tolist()) == ([0, 0.5, 1], [0.2, 0.75, 0.9])
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "brier"),
+    [
+        ("nfl_games.csv", "--labels prob1_outcome --probs prob1", 0.220106),
+        (
+            "llm_confidence.csv",
+            "--labels gpt-4o-2024-05-13_correctness --probs gpt-4o-2024-05-13_confidence "
+            "--scale 10 --drop-missing",
+            0.205776,
+        ),
+    ],
+)
+def test_published_tables(read, published, monkeypatch, name, flags, brier):
+    monkeypatch.chdir(published(name).parent)
+    found = read(f"{name} {flags}")
+    assert np.mean((found.y - found.values) ** 2) == pytest.approx(brier, abs=1e-6)
 
 
 REFUSED = {
     "missing": (with_row(7, "1,"), "column 'p' has no value in data row 7", "(1 of 600)"),
     "no label": (with_row(7, "NA,0.5"), "column 'y' has no value in data row 7", "--drop-missing"),
-    "percent": (with_row(7, "1,35%"), "column 'p' holds '35%' in data row 7", "as fractions"),
-    "0 to 100": (with_row(7, "1,35"), "column 'p' is not a probability in data row 7", "by 100"),
+    "0 to 100": (with_row(7, "1,35"), "column 'p' is not a probability in data row 7", "--scale"),
     "error": (with_row(7, "1,#DIV/0!"), "column 'p' holds '#DIV/0!' in data row 7", "not a number"),
-    "decimal commas": (decimal_commas, "column 'p' holds '0,", "--decimal-comma"),
-    "one bare comma": (with_row(7, "1,0,35"), "Line: 8", "as many cells"),
-    "title": (lambda t: f"Rain,\n{t}", "no column 'y'. The header has: 'Rain', ''", "--skip-lines"),
-    "bare title": (lambda t: f"Rain\n{t}", "", "--skip-lines"),
+    "one bare comma": (with_row(7, "1,0,35"), "data row 7 has more cells", "quotes"),
+    "many commas": (with_row(7, "1,0,3,5"), "line 8 has more cells", "--separator"),
+    "swapped": (with_row(0, "p,y"), "column 'y' is between 0 and 1 in data row 1", "swapped"),
     "total": (lambda t: t + "Total,301.2\n", "column 'y' holds 'Total' in data row 601", "totals"),
     "sums": (lambda t: t + "298,301.2\n", "column 'y' holds '298' in data row 601", "totals"),
     "renamed": (with_row(0, "y,q"), "there is no column 'p'", "'y', 'q'"),
     "twice": (each_line(lambda line: f"{line},{line}"), "2 columns are named 'y'", "Rename"),
-    "open quote": (with_row(7, '1,"0.5'), "", "quote"),
+    "open quote": (with_row(7, '1,"0.5'), "line 8 has a quote that is not closed", ""),
+    "stray quotes and short rows": (
+        lambda t: tabs_with_notes(row5='"Upper deck', row45='pipe 12"')(t) + "a\t1\n",
+        "data row 5 has a quote that is not closed",
+        "",
+    ),
     "no rows": (lambda t: "y,p\n", "no rows below its header", ""),
     "names": (lambda t: t.replace("\n1,", "\nrain,"), "column 'y' holds 'rain'", "--positive"),
-    "latin-1": (lambda t: accented(t).encode("latin-1"), "", "--encoding"),
+    "shift-jis": (lambda t: t.encode() + "1,、".encode("shift_jis"), "not UTF-8", "--encoding"),
 }
 
 
@@ -173,29 +355,37 @@ def test_predicted_labels(read, table):
         read(line)
 
 
-@pytest.mark.parametrize(
-    ("last", "message"),
-    [(("cat", "Cat"), "'guess' holds 'Cat'"), (("Average", "-"), "'y' holds 'Average'")],
-)
-def test_a_stray_name_does_not_pass_for_a_mistake(read, table, last, message):
-    table.write(y=["cat", "dog", last[0]], guess=["cat", "ant", last[1]], p=[0.9, 0.5, 0.7])
-    with pytest.raises(ValueError, match=f"{message} in data row 3"):
-        read("t.csv --labels y --predicted guess --probs p")
+def test_predicted_labels_in_another_case(read, table):
+    line = "t.csv --labels y --predicted guess --probs p"
+    table.write(y=["cat", "dog", "cat"], guess=["cat", "ant", "Cat"], p=[0.9, 0.5, 0.7])
+    assert read(line).y.tolist() == [1, 0, 1]
+    table.write(y=["a", "A", "a"], guess=["a", "A", "A"], p=[0.9, 0.5, 0.7])
+    with pytest.raises(ValueError, match=r"one class or two.*--classes"):
+        read(line)
+    assert read(f"{line} --classes a,A").y.tolist() == [1, 1, 0]
+    assert read(f"{line} --classes a,b").y.tolist() == [1, 1, 1]
+    table.write(y=["cat", "dog", "Average"], guess=["cat", "ant", "-"], p=[0.9, 0.5, 0.7])
+    with pytest.raises(ValueError, match="'y' holds 'Average' in data row 3"):
+        read(line)
 
 
-def test_a_wrong_encoding_and_a_workbook_are_named(command, table):
+def test_columns_may_tell_classes_apart_by_case(read, table):
+    table.write(y=["a", "A", "B"], z_A=[1] * 3, z_a=[2] * 3, z_b=[3] * 3)
+    found = read("t.csv --labels y --logits z_*")
+    assert (found.y.tolist(), found.data.class_names) == ([1, 0, 2], ["A", "a", "B"])
+
+
+def test_a_wrong_encoding_is_named(command, table):
     save(accented(table.text).encode("latin-1"))
     assert command.failure(f"{FIT} t.csv {FLAGS} --encoding ascii").startswith("t.csv: the text")
     assert "not an encoding" in command.failure(f"{FIT} t.csv {FLAGS} --encoding hex", code=2)
-    with zipfile.ZipFile("t.xlsx", "w") as archive:
-        archive.writestr("xl/workbook.xml", "")
-    assert re.match(r"t\.xlsx:y: .* as CSV", command.failure(f"{FIT} t.xlsx {FLAGS}"))
 
 
 def test_weights_groups_and_subgroups(read, table):
     columns = {"y": [0, 1, 1, 0], "p": [0.1, 0.6, "", 0.3], "g": "abca", "age": [10, 9, 3, 10]}
     table.write(w=[2, 0.5, 0, 1], **columns)
-    found = read(f"t.csv {FLAGS} --weights w --groups g --by age")
+    found = read(f"t.csv {FLAGS} --weights w --groups g --by age --by g")
+    assert list(found.data.subgroups) == ["age", "g"]
     assert (found.weights.tolist(), found.data.groups.tolist()) == ([2, 0.5, 1], [0, 1, 0])
     assert [part.tolist() for part in found.data.subgroups["age"]] == [["9", "10"], [1, 0, 1]]
     table.write(w=[2, -1, 0, 1], **columns)

@@ -1,49 +1,58 @@
-"""The files that the commands read, with one reader a format."""
+"""The files that the commands read and write, with one module a format."""
 
 import contextlib
 import os
+from typing import TYPE_CHECKING
 
-from jaxcal.cli.sources import columns, tables
-from jaxcal.cli.sources.arrays import MB, Array, Names, naming, require_file
-from jaxcal.cli.sources.columns import Columns
+from jaxcal._extras import needs
+from jaxcal.cli.sources import files
+from jaxcal.cli.sources.arrays import Array, Names
+from jaxcal.cli.sources.files import MB, File, Options
 from jaxcal.cli.sources.numpy_files import NumpyArray
-from jaxcal.cli.sources.tables import Dialect, Table
 from jaxcal.cli.sources.tensors import Tensor
 
-__all__ = ["MB", "Array", "Columns", "Dialect", "Names", "Sources", "Table"]
+if TYPE_CHECKING:
+    from jaxcal.cli.sources.tables import Table
+
+__all__ = ["MB", "Array", "Names", "Options", "Sources"]
 
 
 class Sources(contextlib.ExitStack):
-    """Finds arrays by the names on the command line, and keeps their tables open.
+    """Finds arrays by the names on the command line.
 
-    Find them all before reading any, so that each table is read once.
+    Find them all before reading any, so that each table is read once. Leaving the block removes
+    the temporary files, and raises if an input changed meanwhile.
     """
 
-    def __init__(self, default: str | None, dialect: Dialect, limit: float, whole: bool) -> None:
-        """Takes the file in which a bare name is a column or a key, and the options of `Table`."""
+    def __init__(self, default: str | None, names: list[str], options: Options) -> None:
+        """Takes the file in which a bare name is a column or a key, and every name to be found."""
         super().__init__()
-        self._default, self._options = default, (dialect, limit, whole)
+        self._default, self._names, self._options = default, names, options
+        self._files: dict[str, File] = {}
         self._tables: dict[str, Table] = {}
-        if default is not None:
-            with naming(default):
-                require_file(default)
 
-    def numbers(self, name: str) -> Array:
-        """An array of real numbers."""
-        array = self._find(name, as_names=False)
+    @property
+    def paths(self) -> list[str]:
+        """The files on disk that have been opened."""
+        return [path for path in self._files if path != files.STANDARD_INPUT]
+
+    def numbers(self, name: str, scale: float = 1) -> Array:
+        """An array of real numbers. A cell of 100% is read as `scale`."""
+        array = self._find(name, scale)
         if array.dtype.kind in "SU":
             raise ValueError(f"{name}: the array holds text ({array.dtype}), not real numbers.")
         return array
 
     def identifiers(self, name: str) -> Array:
         """An array that may hold names."""
-        return self._find(name, as_names=True)
+        return self._find(name, None)
 
-    def _find(self, name: str, as_names: bool) -> Array:
+    def _find(self, name: str, scale: float | None) -> Array:
         elsewhere = _split(name)
         if self._default is not None:
+            file = self._file(self._default)
             try:
-                return self._open(name, self._default, name, as_names)
+                return self._open(name, file, name, scale)
             except ValueError:
                 if not os.path.isfile(elsewhere[0]):
                     raise
@@ -51,17 +60,32 @@ class Sources(contextlib.ExitStack):
             raise ValueError(
                 f"{name}: No such file. If it is a column or a key, name its file before the flags."
             )
-        return self._open(name, *elsewhere, as_names)
+        return self._open(name, self._file(elsewhere[0]), elsewhere[1], scale)
 
-    def _open(self, name: str, path: str, key: str | None, as_names: bool) -> Array:
-        if path.lower().endswith(tables.SUFFIXES):
-            if path not in self._tables:
-                table = Table(path, *self._options)
-                self._tables[path] = self.enter_context(contextlib.closing(table))
-            return Columns(
-                name, self._tables[path], columns.find(self._tables[path], key), as_names
-            )
-        return (Tensor if path.lower().endswith(".safetensors") else NumpyArray)(name, path, key)
+    def _file(self, path: str) -> File:
+        if path not in self._files:
+            self._files[path] = self.enter_context(files.opened(path, self._options))
+        return self._files[path]
+
+    def _open(self, name: str, file: File, key: str | None, scale: float | None) -> Array:
+        if file.suffix not in files.TABLES:
+            kind = Tensor if file.suffix == ".safetensors" else NumpyArray
+            return kind(name, file, key)
+        with needs("tables"):
+            from jaxcal.cli.sources import columns, json_lines, parquet, text, workbooks
+
+        if file.name not in self._tables:
+            keys = [key for path, key in map(_split, self._names) if key and path == file.name]
+            keys += self._names if file is self._files.get(self._default or "") else []
+            formats = {
+                files.TEXT: text.TextTable,
+                files.PARQUET: parquet.ParquetTable,
+                files.JSON_LINES: json_lines.JsonLines,
+                files.WORKBOOKS: workbooks.Sheet,
+            }
+            read = next(kind for suffixes, kind in formats.items() if file.suffix in suffixes)
+            self._tables[file.name] = read(file, keys)
+        return columns.of(name, self._tables[file.name], key, scale)
 
 
 def _split(name: str) -> tuple[str, str | None]:

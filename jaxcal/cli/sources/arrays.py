@@ -1,17 +1,19 @@
 """What every format gives the commands: an array on disk, read a range of rows at a time."""
 
 import abc
-import contextlib
 import math
-import os
-import stat
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-MB = 1e6
+from jaxcal.cli.sources.files import MB
+
+if TYPE_CHECKING:
+    from jaxcal.cli.sources.tables import Table
+
 CHUNK_BYTES = 8_000_000
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null")
 
 Shape = tuple[int, ...]
 Reader = Callable[[int, int], np.ndarray]
@@ -24,19 +26,34 @@ class Names(NamedTuple):
     codes: np.ndarray
 
 
+class Added(NamedTuple):
+    """Columns to add to a table.
+
+    Attributes:
+        names: One for each.
+        compute: Their values in rows `start` to `stop`: floats, booleans or names, which are masked
+            where a row has none.
+    """
+
+    names: list[str]
+    compute: Callable[[int, int], list[np.ma.MaskedArray]]
+
+
 class Array(abc.ABC):
     """An array in a file, or columns of a table. It holds no data.
 
     Attributes:
         name: As the user wrote it.
         path: The file.
-        columns: The names of a table's columns. An array has none.
+        table: Where the columns are. An array has none.
+        columns: Their names.
         dtype: Of what `reader` returns.
     """
 
     name: str
     path: str
     dtype: np.dtype
+    table: "Table | None" = None
     columns: tuple[str, ...] = ()
 
     @property
@@ -61,13 +78,19 @@ class Array(abc.ABC):
         return self.name if self.name.startswith(self.path) else f"{self.path}:{self.name}"
 
     def require_within(self, limit: float, remedy: str) -> None:
-        """Refuses an array of more than `limit` megabytes."""
+        """Refuses an array of more than `limit` megabytes: a table, while it is being read."""
         if self.megabytes > limit:
-            size = f"more than {limit:,g}" if self.columns else f"{self.megabytes:,.6g}"
-            raise ValueError(
-                f"{self.origin}: {self.subject('')} takes {size} MB, and --max-memory is "
-                f"{limit:,g}. Raise that, or {remedy}."
-            )
+            raise self._too_large(f"{self.megabytes:,.6g}", limit, remedy)
+
+    def _too_large(self, size: str, limit: float, remedy: str) -> ValueError:
+        return ValueError(
+            f"{self.origin}: {self.subject('')} takes {size} MB, and --max-memory is {limit:,g}. "
+            f"Raise that, or {remedy}."
+        )
+
+    def reordered(self, order: list[int]) -> Self:
+        """A table's columns in another order."""
+        raise NotImplementedError
 
     def require_streamable(self, limit: float) -> None:  # noqa: B027
         """Refuses an array of more than `limit` megabytes if it can only be read whole."""
@@ -85,7 +108,12 @@ class Array(abc.ABC):
         """Whether each row lacks a number."""
         read, width = self.reader(axes), math.prod(self.shape[axes:])
         spans = ranges(math.prod(self.shape[:axes]), CHUNK_BYTES // (8 * width))
-        return np.concatenate([np.isnan(read(*s)).reshape(-1, width).any(axis=1) for s in spans])
+        found = (self.is_missing(read(*span)).reshape(-1, width).any(axis=1) for span in spans)
+        return np.concatenate(list(found))
+
+    def is_missing(self, values: np.ndarray) -> np.ndarray:
+        """Whether each value that was read stands for none."""
+        return np.isnan(values)
 
     def subject(self, role: str) -> str:
         """What a message calls the array, given what it is for, such as "label"."""
@@ -132,26 +160,3 @@ def require_rows(shape: Shape) -> None:
     """Refuses a scalar or an empty array."""
     if not shape or 0 in shape:
         raise ValueError(f"the array has shape {shape}, so it is empty or has no rows.")
-
-
-def require_file(path: str) -> int:
-    """The size in bytes of a regular file that is not empty."""
-    details = os.stat(path)
-    if not stat.S_ISREG(details.st_mode):
-        raise ValueError("this is a directory or a pipe, not a file.")
-    if not details.st_size:
-        raise ValueError("the file is empty.")
-    return details.st_size
-
-
-@contextlib.contextmanager
-def naming(name: str, *damage: type[Exception]) -> Iterator[None]:
-    """Makes what a reader raises a `ValueError` that names the file."""
-    try:
-        yield
-    except OSError as error:
-        raise ValueError(f"{name}: {error.strerror or error}.") from None
-    except damage as error:
-        raise ValueError(f"{name}: the file is truncated or damaged ({error}).") from None
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None

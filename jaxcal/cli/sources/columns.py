@@ -1,62 +1,45 @@
-"""Columns of a table, found by name and read as an array."""
+"""Columns of a table, read as an array of numbers or of names."""
 
 import copy
-import re
+import math
+import os
+import uuid
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from jaxcal.cli.sources import arrays
+from jaxcal.cli.sources import arrays, cells, files, headers
 from jaxcal.cli.sources.arrays import Names, Reader, Shape
-from jaxcal.cli.sources.tables import MISSING, Table
+from jaxcal.cli.sources.tables import Table
+
+
+def of(name: str, table: Table, key: str | None, scale: float | None) -> arrays.Array:
+    """The columns that a key means. With no `scale`, a single one holds names."""
+    positions = _positions(table, key)
+    length = table.list_length(positions[0]) if len(positions) == 1 else None
+    if scale is None and len(positions) == 1 and length is None:
+        return NameColumn(name, table, positions)
+    return NumberColumns(name, table, positions, length, scale or 1)
 
 
 class Columns(arrays.Array):
-    """One column, or several as the classes of one model.
+    """What messages say of a table's columns."""
 
-    Attributes:
-        table: Where they are.
-        positions: Which they are.
-    """
+    table: Table
 
-    def __init__(self, name: str, table: Table, positions: list[int], as_names: bool) -> None:
-        self.name, self.path, self.table, self.positions = name, table.path, table, positions
+    def __init__(self, name: str, table: Table, positions: list[int]) -> None:
+        self.name, self.path, self.table, self._positions = name, table.file.name, table, positions
         self.columns = tuple(table.header[i].strip() for i in positions)
-        if as_names and len(positions) == 1:
-            self.dtype, self._cells = np.dtype("S1"), [table.want_names(positions[0])]
-        else:
-            self.dtype, self._cells = np.dtype(float), table.want_numbers(positions)
-
-    @property
-    def shape(self) -> Shape:
-        return (self.table.rows, len(self.columns))[: 1 + (len(self.columns) > 1)]
+        self._limit, self._remedy = math.inf, ""
 
     @property
     def origin(self) -> str:
         return self.path
 
-    def reordered(self, order: list[int]) -> Self:
-        """The same columns in another order."""
-        other = copy.copy(self)
-        other.columns = tuple(self.columns[i] for i in order)
-        other.positions = [self.positions[i] for i in order]
-        other._cells = [self._cells[i] for i in order]
-        return other
-
-    def reader(self, axes: int) -> Reader:
-        cells = [f"coalesce({cell}, 'NaN')" for cell in self._cells]
-        return lambda a, b: arrays.as_rows(self.table.fetch(cells, float, a, b), b - a)
-
-    def names(self) -> Names:
-        return self.table.names(self._cells[0])
-
-    def missing(self, axes: int) -> np.ndarray:
-        nulls = ", ".join(f"{cell} IS NULL" for cell in self._cells)
-        return self.table.fetch([f"greatest({nulls}, false)"], bool, 0, self.table.rows)[:, 0]
-
-    def blank(self) -> np.ndarray:
-        """Whether each row is empty in all the table's columns."""
-        return self.table.fetch(["blank"], bool, 0, self.table.rows)[:, 0]
+    def require_within(self, limit: float, remedy: str) -> None:
+        self._limit, self._remedy = limit, remedy
 
     def subject(self, role: str) -> str:
         if len(self.columns) == 1:
@@ -67,73 +50,128 @@ class Columns(arrays.Array):
         is_last = 0 < row == self.table.rows - 1
         return f"data row {row + 1:,}" + " (the last: is it a row of totals?)" * is_last
 
+
+class NameColumn(Columns):
+    """A column of identifiers, held as a small code for each row."""
+
+    dtype = np.dtype("S1")
+
+    def __init__(self, name: str, table: Table, positions: list[int]) -> None:
+        super().__init__(name, table, positions)
+        self._parts: list[tuple[pa.Array, np.ndarray]] = []
+        table.subscribe(positions, self._take)
+
+    @property
+    def shape(self) -> Shape:
+        return (self.table.rows,)
+
+    def reader(self, axes: int) -> Reader:
+        values, codes = self.names()
+        return lambda start, stop: values[codes[start:stop]]
+
+    def names(self) -> Names:
+        """Numbers come first, in their order."""
+        self.table.blank()
+        found = pc.unique(pa.chunked_array([values for values, _ in self._parts]))
+        keys = pa.table({"number": cells.Numbers(False).read(found), "text": found})
+        found = found.take(pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]))
+        places = pc.index_in(pa.chunked_array([values for values, _ in self._parts]), found)
+        places, codes = np.asarray(places).astype(np.min_scalar_type(len(found))), []
+        for values, own in self._parts:
+            codes.append(places[own])
+            places = places[len(values) :]
+        return Names(np.asarray(found), np.concatenate(codes))
+
+    def _take(self, columns: list[pa.Array]) -> None:
+        coded = cells.as_text(columns[0]).dictionary_encode()
+        codes = np.asarray(coded.indices).astype(np.min_scalar_type(len(coded.dictionary)))
+        self._parts.append((cells.trimmed(coded.dictionary), codes))
+
+
+class NumberColumns(Columns):
+    """One column of numbers or of lists, or several columns, held in a temporary file."""
+
+    dtype = np.dtype(float)
+
+    def __init__(
+        self, name: str, table: Table, positions: list[int], length: int | None, scale: float
+    ) -> None:
+        super().__init__(name, table, positions)
+        self._length, self._scale, self._width = length, scale, length or len(positions)
+        self._order: list[int] | slice = slice(None)
+        self._store = os.path.join(table.file.folder, uuid.uuid4().hex)
+        table.subscribe(positions, self._take)
+
+    @property
+    def shape(self) -> Shape:
+        return (self.table.rows, self._width)[: 1 + (self._width > 1)]
+
+    def reordered(self, order: list[int]) -> Self:
+        other = copy.copy(self)
+        other.columns = tuple(self.columns[i] for i in order)
+        other._positions = [self._positions[i] for i in order]
+        other._order = np.arange(self._width)[self._order][order].tolist()
+        return other
+
+    def reader(self, axes: int) -> Reader:
+        def read(start: int, stop: int) -> np.ndarray:
+            count = min(stop, self.table.rows) - start
+            values = np.fromfile(
+                self._store, float, count * self._width, offset=8 * start * self._width
+            )
+            return arrays.as_rows(values.reshape(count, -1)[:, self._order], count)
+
+        return read
+
+    def is_missing(self, values: np.ndarray) -> np.ndarray:
+        return np.isnan(values) & ~np.signbit(values)
+
     def bad_cell(self, row: int) -> str | None:
-        bad = np.flatnonzero(np.isnan(self.reader(1)(row, row + 1)))
-        if not len(bad):
+        values = self.reader(1)(row, row + 1).ravel()
+        if not np.isnan(values).any():
             return None
-        column, place = f"column {self.columns[bad[0]]!r}", self.place(row, 1)
-        text = self.table.cell(self.positions[bad[0]], row)
-        if text.lower() in (*MISSING, "none"):
-            count = np.count_nonzero(self.missing(1) & ~self.blank())
-            if count == np.count_nonzero(~self.blank()):
+        first = int(np.isnan(values).argmax())
+        own = 0 if self._length else first
+        column, place = f"column {self.columns[own]!r}", self.place(row, 1)
+        if self.is_missing(values)[first]:
+            filled = ~self.table.blank()
+            if (count := np.count_nonzero(self.missing(1) & filled)) == np.count_nonzero(filled):
                 return f"{column} has no values, in any row."
             return (
                 f"{column} has no value in {place}. Fill it in, or pass --drop-missing to leave "
                 f"out such rows ({count:,} of {self.table.rows:,})."
             )
+        text = self.table.cell(self._positions[own], row)
+        kind = f"a list of {self._length} numbers" if self._length else "a number"
         advice = "Correct the cell, or remove the row."
-        if "%" in text:
-            advice = "Write percentages as fractions from 0 to 1."
-        elif text.startswith("["):
-            advice = "Lists are not read: give each class a column, or save a .npy."
-        elif self.table.dialect.decimal_comma and "." in text:
+        if self.table.file.options.decimal_comma and "." in text:
             advice = "With --decimal-comma, a number cannot have a point."
-        elif re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?", text):
-            advice = "If that is a decimal comma, pass --decimal-comma."
-        return f"{column} holds {text[:60]!r} in {place}, which is not a number. {advice}"
+        return f"{column} holds {text[:60]!r} in {place}, which is not {kind}. {advice}"
+
+    def _take(self, columns: list[pa.Array]) -> None:
+        numbers = self.table.numbers
+        if self._length:
+            values = numbers.read_lists(columns[0], self._length, self._scale)
+        else:
+            values = np.column_stack([numbers.read(x, self._scale) for x in columns])
+        with files.naming(self.path), open(self._store, "ab") as store:
+            store.write(np.ascontiguousarray(values).data)
+            size = store.tell()
+        if size > self._limit * files.MB:
+            raise self._too_large(f"more than {self._limit:,g}", self._limit, self._remedy)
 
 
-def find(table: Table, key: str | None) -> list[int]:
-    """The columns that a key means: a name, else a list `a,b,c`, else a pattern with `*`."""
-    if key is None:
-        raise _unknown(table, f"name a column, as in {table.path}:COLUMN")
-    if found := _named(table, key):
-        return found
-    if "," in key:
-        found = [i for part in key.split(",") for i in find(table, part)]
-    elif "*" in key:
-        found = _matching(table.header, key)
-    if not found:
-        raise _unknown(table, f"there is no column {key!r}")
-    if len({table.header[i].strip() for i in found}) < len(found):
-        raise ValueError(f"{table.path}: {key!r} gives two columns of one name.")
+def _positions(table: Table, key: str | None) -> list[int]:
+    path, header = table.file.name, table.header
+    if key is None or not (found := headers.find(header, key)):
+        problem = f"name a column, as in {path}:COLUMN"
+        if key is not None:
+            absent = next(x for x in (*key.split(","), key) if not headers.find(header, x))
+            problem = f"there is no column {absent!r}"
+        names = arrays.listed(map(repr, header), 30)
+        raise ValueError(f"{path}: {problem}. The header has: {names}.{table.header_advice}")
+    if len(found) > 1 and all(headers.loosely(header[i]) == headers.loosely(key) for i in found):
+        raise ValueError(f"{path}: {len(found)} columns are named {key!r}. Rename them.")
+    if len({header[i].strip() for i in found}) < len(found):
+        raise ValueError(f"{path}: {key!r} gives two columns of one name.")
     return found
-
-
-def _named(table: Table, key: str) -> list[int]:
-    for spelling in (str, _loosely):
-        found = [i for i, name in enumerate(table.header) if spelling(name) == spelling(key)]
-        if len(found) > 1:
-            raise ValueError(f"{table.path}: {len(found)} columns are named {key!r}. Rename them.")
-        if found:
-            return found
-    return []
-
-
-def _matching(header: list[str], key: str) -> list[int]:
-    """In the table's order, or by number if the names differ by a number alone."""
-    pattern = re.compile(".*".join(map(re.escape, _loosely(key).split("*"))), re.DOTALL)
-    names = {i: _loosely(name) for i, name in enumerate(header)}
-    found = [i for i, name in names.items() if name and pattern.fullmatch(name)]
-    if len({re.sub(r"\d+", "0", names[i]) for i in found}) == 1:
-        found.sort(key=lambda i: [int(number) for number in re.findall(r"\d+", names[i])])
-    return found
-
-
-def _loosely(name: str) -> str:
-    return name.strip().casefold()
-
-
-def _unknown(table: Table, problem: str) -> ValueError:
-    columns = arrays.listed(map(repr, table.header), 30)
-    return ValueError(f"{table.path}: {problem}. The header has: {columns}.{table.header_advice}")

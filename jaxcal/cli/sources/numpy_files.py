@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from jaxcal.cli.sources import arrays
+from jaxcal.cli.sources import arrays, files
 from jaxcal.cli.sources.arrays import Reader, Shape
 
 _ZIP_PREFIX, _PICKLE_PREFIX = b"PK", b"\x80"
@@ -28,21 +28,19 @@ _DAMAGE = (
 class NumpyArray(arrays.Array):
     """The array of a .npy, or one of those in a .npz."""
 
-    def __init__(self, name: str, path: str, key: str | None) -> None:
-        self.name, self.path, self._member = name, path, None
-        with arrays.naming(self.origin, *_DAMAGE):
-            size = arrays.require_file(path)
-            with open(path, "rb") as file:
-                if file.peek().startswith(_ZIP_PREFIX):
-                    with zipfile.ZipFile(file) as archive:
-                        self._member = _choose_member(archive.namelist(), path, key)
-                        with archive.open(self._member) as entry:
-                            size = archive.getinfo(self._member).file_size
-                            self._shape, self.dtype = _read_header(entry, size)
-                else:
-                    self._shape, self.dtype = _read_header(file, size)
-                    if key is not None:
-                        raise ValueError("a .npy holds one array and takes no key.")
+    def __init__(self, name: str, source: files.File, key: str | None) -> None:
+        self.name, self.path, self._member = name, source.path, None
+        with files.naming(self.origin, *_DAMAGE), open(self.path, "rb") as file:
+            if file.peek().startswith(_ZIP_PREFIX):
+                with zipfile.ZipFile(file) as archive:
+                    self._member = _choose_member(archive.namelist(), self.path, key)
+                    with archive.open(self._member) as entry:
+                        size = archive.getinfo(self._member).file_size
+                        self._shape, self.dtype = _read_header(entry, size)
+            else:
+                self._shape, self.dtype = _read_header(file, source.size)
+                if key is not None:
+                    raise ValueError("a .npy holds one array and takes no key.")
 
     @property
     def shape(self) -> Shape:
@@ -56,7 +54,7 @@ class NumpyArray(arrays.Array):
         samples = self.shape[:axes]
         if self._member is not None:
             with (
-                arrays.naming(self.origin, *_DAMAGE),
+                files.naming(self.origin, *_DAMAGE),
                 zipfile.ZipFile(self.path) as archive,
                 archive.open(self._member) as file,
             ):
@@ -65,7 +63,7 @@ class NumpyArray(arrays.Array):
 
         def read(start: int, stop: int) -> np.ndarray:
             # A fresh map gives back its pages. Reshaping one in Fortran order would copy the file.
-            with arrays.naming(self.origin, *_DAMAGE):
+            with files.naming(self.origin, *_DAMAGE):
                 mapped = np.asarray(np.load(self.path, mmap_mode="r", allow_pickle=False))
             if mapped.flags.c_contiguous:
                 return arrays.as_rows(mapped, math.prod(samples))[start:stop].copy()
@@ -78,9 +76,7 @@ class NumpyArray(arrays.Array):
 def _choose_member(members: list[str], path: str, key: str | None) -> str:
     keys = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
     if not keys:
-        raise ValueError(
-            "the archive holds no NumPy array. Save one with numpy.savez, or a spreadsheet as CSV."
-        )
+        raise ValueError("the archive holds no NumPy array. Save one with numpy.savez.")
     return f"{arrays.choose_key(keys, path, key)}.npy"
 
 
@@ -91,7 +87,7 @@ def _read_header(file: IO[bytes], size: int) -> tuple[Shape, np.dtype]:
     if not npy.MAGIC_PREFIX.startswith(start):
         raise ValueError(
             "the file is not NumPy's. Save the array with numpy.save, or give a file whose name "
-            "ends in .csv, .tsv, .parquet or .safetensors."
+            "ends in .csv, .tsv, .xlsx, .jsonl, .parquet or .safetensors."
         )
     file.seek(0)
     try:

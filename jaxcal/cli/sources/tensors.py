@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._extras import needs
-from jaxcal.cli.sources import arrays
+from jaxcal.cli.sources import arrays, files
 from jaxcal.cli.sources.arrays import Reader, Shape
 
 _DTYPES = {"BOOL": np.dtype(bool), "BF16": np.dtype(jnp.bfloat16)} | {
@@ -22,10 +22,10 @@ _DTYPES = {"BOOL": np.dtype(bool), "BF16": np.dtype(jnp.bfloat16)} | {
 class Tensor(arrays.Array):
     """One of the arrays in a .safetensors file."""
 
-    def __init__(self, name: str, path: str, key: str | None) -> None:
-        self.name, self.path = name, path
+    def __init__(self, name: str, source: files.File, key: str | None) -> None:
+        self.name, self.path = name, source.path
         with self._open() as file:
-            self._key = arrays.choose_key(file.keys(), path, key)
+            self._key = arrays.choose_key(file.keys(), self.path, key)
             stored = file.get_slice(self._key)
             self._shape, dtype = tuple(stored.get_shape()), stored.get_dtype()
             if dtype not in _DTYPES:
@@ -58,7 +58,8 @@ class Tensor(arrays.Array):
         with needs("tables"):
             import safetensors
 
-        with arrays.naming(self.origin, safetensors.SafetensorError):
-            arrays.require_file(self.path)
-            with safetensors.safe_open(self.path, "np") as file:
-                yield file
+        with (
+            files.naming(self.origin, safetensors.SafetensorError),
+            safetensors.safe_open(self.path, "np") as file,
+        ):
+            yield file

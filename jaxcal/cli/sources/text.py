@@ -1,0 +1,212 @@
+"""Text tables, such as CSV and TSV, which DuckDB splits into cells.
+
+DuckDB sees only a copy of the rows, in UTF-8 and with one kind of line end. Columns go by their
+position, as c0, c1 and so on, so no name of the user's is part of a query.
+"""
+
+import contextlib
+import functools
+import glob
+import io
+import itertools
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from typing import IO, TextIO
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from jaxcal.cli.sources import dialect, files, headers, tables, writing
+from jaxcal.cli.sources.arrays import Added
+from jaxcal.cli.sources.files import File
+from jaxcal.cli.sources.tables import Batch, Table
+
+_LONGEST_LINE = 2_000_000
+_BOM = "\ufeff"
+# DuckDB drops a quote that is open at the end of a file, and all after it, in silence. With this
+# cell in quotes as the last line, that is an error.
+_END = "\x1a"
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "enable_external_file_cache": False,
+    "threads": 1,
+}
+_TOO_MANY = (
+    "has more cells than the header. Put quotes around a cell that holds {separator!r}, or pass "
+    "--separator if that is not what is between the cells."
+)
+_OPEN_QUOTE = "has a quote that is not closed at the end of its cell. Close it, or remove it."
+_CAUSES = {
+    "Expected Number of Columns": _TOO_MANY,
+    "unterminated quote": _OPEN_QUOTE,
+    "Maximum line size": "is longer than 2 MB, or has a quote that is not closed.",
+}
+
+
+class TextTable(Table):
+    """A text file with a header."""
+
+    header_advice = " If that is not the header, pass --skip-lines N or --separator."
+
+    def __init__(self, file: File, keys: Sequence[str]) -> None:
+        super().__init__(file)
+        with files.naming(file.name):
+            self._encoding = file.options.encoding or dialect.encoding_of(file.path)
+        with self._open() as text:
+            count = file.options.skip_lines + headers.MOST_ROWS_ABOVE
+            lines = itertools.islice(iter(lambda: text.readline(_LONGEST_LINE), ""), count)
+            top = [line.removeprefix(_BOM) for line in lines]
+        self.header, self._separator, self._above = dialect.find_header(top, keys, file.options)
+        self._cells = ", ".join(f"c{i}" for i in range(len(self.header)))
+        self._row = f"concat_ws('|', {self._cells})"
+        self._batch_rows = tables.batch_rows(4 * sum(map(len, top)) / max(len(top), 1))
+        self._filler = "" if self._separator == " " else " "  # A line of nothing else is no row.
+
+    def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
+        cells = [f"coalesce(c{i}, '')" for i in positions]
+        if not self._is_quoted:
+            cells = [f"""if({x} LIKE '"%"', replace({x}[2:-2], '""', '"'), {x})""" for x in cells]
+        blank = f"if(c0 > '!' AND c0 < '~', false, trim(concat({self._cells})) = '')"
+        for *columns, is_blank in self._select(
+            [*cells, blank if len(self.header) > 1 else "false"]
+        ):
+            yield Batch(columns, np.asarray(is_blank))
+
+    def write(self, added: Added, suffix: str, target: IO[bytes]) -> None:
+        """In its own format, each line keeps its text, and gets the new cells at its end."""
+        is_tabs = self._separator == "\t"
+        suits = {".txt": True, ".tsv": is_tabs, ".csv": not self._separator.isspace()}
+        if suffix != self.file.suffix and not suits.get(suffix):
+            return super().write(added, suffix, target)
+        is_converted = self.file.options.encoding not in (None, "utf-8")
+        output = io.TextIOWrapper(target, "utf-8" if is_converted else self._encoding, newline="")
+        try:
+            for number, text in enumerate(self._extended_text(added)):
+                output.write(_BOM * (is_converted and not number and text[0] != _BOM) + text)
+        except UnicodeEncodeError as error:
+            raise ValueError(
+                f"{self.file.name}: its encoding has no {error.object[error.start]!r}, which a new "
+                f"cell needs. To write UTF-8, pass --encoding {self._encoding}."
+            ) from None
+        output.detach()
+
+    def _extended_text(self, added: Added) -> Iterator[str]:
+        separator, width, start = self._separator, len(self.header), 0
+        gaps = " + ".join(["1", *(f"(c{i} IS NULL)::INT" for i in range(width))])
+        gaps += f" - (c{width} IS NOT NULL)::INT"
+        breaks = rf"len(regexp_extract_all({self._row}, '\n[{self._filler}\n]*'))"
+        spans = f"1 + if(contains({self._row}, chr(10)), {breaks}, 0)"
+        lines = self._lines()
+        *above, last = itertools.islice(lines, self._above)
+        names = separator + writing.header([], added.names, separator)
+        yield "".join(above) + _ended(last, names)
+        for prefixes, counts in self._select([f"repeat({_literal(separator)}, {gaps})", spans]):
+            new = writing.columns(added, start, start := start + len(counts))
+            texts = [writing.as_text(x, self.numbers.has_decimal_comma) for x in new]
+            if separator == " ":
+                texts = [pc.if_else(pc.equal(x, ""), "NA", x) for x in texts]
+            endings, parts = np.asarray(prefixes) + writing.joined(texts, separator), []
+            for count, ending in zip(np.asarray(counts).tolist(), endings, strict=True):
+                for line in lines:  # A row has `count` lines, besides empty ones.
+                    count -= width == 1 or bool(line.strip(self._filler + "\r\n"))
+                    parts.append(line if count else _ended(line, ending))
+                    if not count:
+                        break
+            yield "".join(parts)
+        yield "".join(lines)
+
+    def _lines(self) -> Iterator[str]:
+        with self._open() as text:
+            yield from text
+
+    @contextlib.contextmanager
+    def _open(self, newline: str | None = "") -> Iterator[TextIO]:
+        with (
+            files.naming(self.file.name),
+            open(self.file.path, encoding=self._encoding, newline=newline) as text,
+        ):
+            try:
+                yield text
+            except UnicodeError:
+                raise ValueError(
+                    f"the text is not all {self._encoding.replace('_', '-')}. Name its encoding "
+                    "with --encoding."
+                ) from None
+
+    @functools.cached_property
+    def _is_quoted(self) -> bool:
+        """Tabs need no quotes. Where every line is a whole row, a quote is only a character."""
+        if self._separator != "\t":
+            return True
+        rows = itertools.islice(self._lines(), self._above, None)
+        return any(x.count("\t") != len(self.header) - 1 and x.strip(" \r\n") for x in rows)
+
+    @functools.cached_property
+    def _source(self) -> str:
+        """Copies the rows, and returns the query for their cells and for one more a row."""
+        path, quote = os.path.join(self.file.folder, "rows"), '"' * self._is_quoted
+        with self._open(None) as text, open(path, "w", encoding="utf-8", newline="") as copy:
+            rows = itertools.islice(text, self._above, None)
+            copy.write("\n")  # DuckDB would take the start of the first row for a byte-order mark.
+            if len(self.header) == 1:  # An empty line is then an empty cell.
+                copy.writelines(line if line.strip() else '""\n' for line in rows)
+            else:
+                copy.write(next(rows, ""))
+                shutil.copyfileobj(text, copy)
+            copy.write(f"\n{quote}{_END}{quote}\n")
+        columns = {f"c{i}": "VARCHAR" for i in range(len(self.header) + 1)}
+        empty = f"c1 IS NULL AND trim(c0, '{self._filler}') = ''" if len(columns) > 2 else "false"
+        return f"""read_csv(
+            {_literal(glob.escape(path))}, auto_detect = false, header = false, comment = '',
+            columns = {columns}, delim = {_literal(self._separator)}, new_line = '\\n',
+            quote = '{quote}', escape = '{quote}', nullstr = chr(10), allow_quoted_nulls = false,
+            null_padding = true, parallel = false, hive_partitioning = false,
+            max_line_size = {_LONGEST_LINE}, buffer_size = {4 * _LONGEST_LINE}
+        ) WHERE c1 IS NOT NULL OR NOT ({empty} OR c0 = '{_END}')"""
+
+    def _select(self, expressions: list[str]) -> Iterator[list[pa.Array]]:
+        """Batches of values that are computed from each row."""
+        width, done = len(self.header), 0
+        faults = {_TOO_MANY: f"coalesce(trim(c{width}) <> '', false)"}
+        if self._separator == "\t" and self._is_quoted:  # A stray quote has taken in whole rows.
+            tabs = f"len(split({self._row}, chr(9))) >= {width}"
+            faults[_OPEN_QUOTE] = f"contains({self._row}, chr(10)) AND {tabs}"
+        query = f"SELECT {', '.join([*expressions, *faults.values()])} FROM {self._source}"
+        with self._parsing(), duckdb.connect(config=_SETTINGS) as database:
+            database.execute("SET enable_progress_bar = false")
+            for batch in database.sql(query).to_arrow_reader(self._batch_rows):
+                for cause, found in zip(faults, batch.columns[len(expressions) :], strict=True):
+                    if found.true_count:
+                        row = done + int(np.asarray(found).argmax()) + 1
+                        raise self._error(f"data row {row:,}", cause)
+                yield batch.columns[: len(expressions)]
+                done += len(batch)
+
+    @contextlib.contextmanager
+    def _parsing(self) -> Iterator[None]:
+        try:
+            yield
+        except (duckdb.Error, OSError) as error:  # The latter, once the rows come through Arrow.
+            line = re.search(r"on Line: (\d+)", str(error))
+            cause = next((ours for theirs, ours in _CAUSES.items() if theirs in str(error)), None)
+            if line is None or cause is None:
+                raise ValueError(f"{self.file.name}: {str(error).splitlines()[0]}") from None
+            raise self._error(f"line {int(line[1]) + self._above - 1:,}", cause) from None
+
+    def _error(self, place: str, cause: str) -> ValueError:
+        return ValueError(f"{self.file.name}: {place} {cause.format(separator=self._separator)}")
+
+
+def _ended(line: str, ending: str) -> str:
+    body = line.rstrip("\r\n")
+    return body + ending + line[len(body) :]
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
