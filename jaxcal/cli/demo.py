@@ -11,6 +11,7 @@ import optax
 
 import jaxcal
 from jaxcal._extras import needs
+from jaxcal._text import table
 from jaxcal.cli import console, pictures
 
 RULES = ("validation loss", "refinement", "accuracy", "last epoch")
@@ -105,7 +106,7 @@ def summarize(chosen: np.ndarray, scores: dict[str, np.ndarray]) -> str:
     return "\n".join(
         [
             f"Test results, mean +/- standard error over {seeds} seeds",
-            console.table(rows),
+            table(rows),
             "",
             "Against refinement, by two standard errors of the paired difference:",
             *(f"  {verdict}: {', '.join(rules)}" for verdict, rules in verdicts.items() if rules),

@@ -37,7 +37,8 @@ def run(*, flags: Flags, method: str, head: str | None, config: str, top_label: 
         given = {"y_true": truth, flags.keyword: values, "sample_weight": data.weighted(weights)}
         with messages.warnings_about(model.name), data.blaming(model):
             if top_label and flags.predicted is None:
-                right, confidence = jaxcal.top_label(**given)
+                with jax.enable_x64(True):  # In float32, the surest rows would all round to 1.
+                    right, confidence = map(np.asarray, jaxcal.top_label(**given))
                 given |= {"logits": None, "y_true": right, "y_pred": confidence}
             if method == AUTO:
                 choice = jaxcal.select_calibrator(jax.random.key(0), **given, groups=data.groups)

@@ -58,10 +58,9 @@ class Head:
         given, names = 1 if model.is_binary else model.classes, notes.get("classes")
         self.has_label = self.is_top_label and (given > 1 or not takes_confidence)
         self.by_class = given > 1 and not self.is_top_label
-        if isinstance(stored, jaxcal.Abstention):
-            self.has_label, self.by_class = not stored.graded, False
-        elif self.is_rule:
-            self.by_class = True
+        if self.is_rule:  # Only a rule to abstain can be graded.
+            self.by_class = not hasattr(stored, "graded")
+            self.has_label = not self.by_class and not stored.graded
         if self.is_top_label:
             wanted = notes.get("columns", given)
         else:

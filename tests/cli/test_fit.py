@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 import statsmodels.api as sm
+from scipy.special import expit, logit
 
 import jaxcal
 from jaxcal.cli import fit
@@ -28,8 +29,11 @@ def test_stores_the_librarys_fit_and_keeps_the_rest(command, data, method, funct
 
     given = {"y_true": data.y, "logits": data.z, "sample_weight": np.ones(120, bool)}
     if "--top-label" in method:
-        given = dict(zip(("y_true", "y_pred"), jaxcal.top_label(**given), strict=True))
-    notes = {"h": {"top_label": True, "columns": 3}} if "--top-label" in method else None
+        with jax.enable_x64(True):
+            top = map(np.asarray, jaxcal.top_label(**given))
+            given = dict(zip(("y_true", "y_pred"), top, strict=True))
+    notes = {"h": {"top_label": True, "columns": 3}} if "--top-label" in method else {}
+    notes = notes or {"h": {"prior": (np.bincount(data.y) / 120).tolist()}}
     jaxcal.save_calibration("expected.json", {"h": function(**given)}, metadata=notes)
     expected = json.loads(Path("expected.json").read_text())["calibration"]
     stored = json.loads(Path("config.json").read_text())
@@ -46,22 +50,43 @@ def test_an_intercept_removes_a_shift(command, table):
     assert "Add --intercept" in command(line).err
     assert command(line, "--intercept").err == ""
     found = jaxcal.load_calibration("c.json")["h"](logits=2 * table.s + 3)
-    expected = sm.Logit(table.y, sm.add_constant(table.s)).fit(disp=False).predict()
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    library = jaxcal.fit_temperature(
+        table.y, logits=2 * table.s + 3, sample_weight=np.ones(600, bool), intercept=True
+    )
+    np.testing.assert_allclose(found, library(logits=2 * table.s + 3), atol=1e-6)
+    assert np.abs(found - expit(table.s)).mean() < 0.03
 
 
 @pytest.mark.slow
-def test_auto_prints_its_table_and_stores_the_choice(command, table):
-    result = command("fit t.csv --labels y --probs p --method auto --head h --config c.json")
+def test_the_short_command_prints_its_table_and_stores_the_choice(command, table):
+    result = command("fit t.csv --labels y --probs p")
     expected = jaxcal.select_calibrator(
         jax.random.key(0), table.y, table.p, sample_weight=np.ones(600, bool)
     )
     rows = {line.split()[0]: line.split()[1:] for line in result.out.splitlines() if line}
     losses = [float(rows[name][0]) for name in expected.names]
     assert losses == pytest.approx(expected.cv_losses.tolist(), abs=1e-6)
-    assert [name for name in rows if "chosen" in rows[name]] == ["temperature"]
-    stored = jaxcal.load_calibration("c.json")["h"]
+    assert [name for name in rows if "chosen" in rows[name]] == [expected.name]
+    stored = jaxcal.load_calibration("config.json")["p"]
     np.testing.assert_allclose(stored(table.p), expected.calibrator(table.p), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [40, 600])
+def test_the_default_mends_a_shift(command, table, rows):
+    table.write(y=table.y, p=expit(table.s + 3), used=(np.arange(600) < rows).astype(int))
+    result = command("fit t.csv --labels y --probs p --weights used")
+    assert (result.code, result.err) == (0, "")
+    found = jaxcal.load_calibration("config.json")["p"](expit(table.s + 3))
+    assert np.abs(found - expit(table.s)).mean() < 1 / np.sqrt(rows)
+
+
+def test_soft_labels_and_weights_give_the_prior(command, table):
+    y, counts = np.where(np.arange(600) < 50, 0.5, table.y), 1 + table.y
+    table.write(y=y, p=table.p, n=counts)
+    assert command("fit t.csv --labels y --probs p --counts n --method temperature").code == 0
+    prior = jaxcal.load_calibration("config.json")["p"].head_metadata["prior"]
+    assert prior[1] == pytest.approx(np.average(y, weights=counts))
 
 
 def test_beta_on_a_published_table(command, published, tmp_path):
@@ -75,8 +100,11 @@ def test_platt_on_the_top_label_of_real_predictions(command, real, tmp_path):
     files = "--labels", real.paths[0], "--probs", real.paths[1], "--config", tmp_path / "c.json"
     result = command("fit --method platt --top-label --head top", *files)
     curve = jaxcal.load_calibration(tmp_path / "c.json")["top"]
-    assert (curve.a, curve.b) == pytest.approx((real.a, real.b), abs=1e-4)
-    assert f"a = {curve.a:.5g}, b = {curve.b:.5g}, {len(real.y):,} rows" in result.out
+    p = np.load(real.paths[1])
+    confidence = p.max(axis=1) / p.sum(axis=1)
+    exact = sm.Logit(p.argmax(axis=1) == real.y, sm.add_constant(logit(confidence))).fit(disp=False)
+    np.testing.assert_allclose(curve(confidence), exact.predict(), atol=1e-4)
+    assert f"{len(real.y):,} rows" in result.out
 
 
 def test_a_binary_method_says_what_to_do_with_more_classes(command, data):

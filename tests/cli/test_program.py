@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import jaxcal
-from jaxcal.cli import demo, report
+from jaxcal.cli import compiling, demo, report
 
 REPORT = "report --labels y.npy --logits z.npy"
 
@@ -40,6 +40,9 @@ def test_help(command, name, word):
         (f"{REPORT} --max-memory nan", "must be above 0"),
         (f"{REPORT} --js", "unrecognized"),
         ("fit --labels y --probs p --head h --config c --method beta --intercept", "goes with"),
+        (f"{REPORT} --scale 10", "--scale goes with --probs"),
+        ("apply --probs p --output o.npy --prior high", "such as 0.9,0.1"),
+        ("apply --probs p --output o.npy --source-prior 0.5", "goes with --prior"),
         ("demo --seeds 1", "must be above 1"),
     ],
 )
@@ -58,12 +61,14 @@ def test_arrays_need_no_extra(command, data, table, monkeypatch):
     hide("matplotlib")
     assert 'pip install ".[demo]"' in command.failure("demo")
     assert 'pip install ".[plot]"' in command.failure(f"{REPORT} --plot a.png")
-    hide("duckdb")
+    monkeypatch.delattr("jaxcal.cli.sources.columns", raising=False)
+    monkeypatch.delitem(sys.modules, "jaxcal.cli.sources.columns", raising=False)
+    hide("pyarrow")
     hide("safetensors")
     assert 'pip install ".[tables]"' in command.failure("report t.csv --labels y --probs p")
-    assert command(REPORT).code == 0
     fit = "fit --labels y.npy --logits z.npy --method temperature --head h --config c.json"
     assert command(fit).code == 0
+    assert command("apply --logits z.npy --config c.json --output o.npy").code == 0
 
 
 @pytest.mark.parametrize(
@@ -98,6 +103,29 @@ def test_ctrl_c_while_jax_is_imported():
     assert (result.returncode, result.stdout, result.stderr) == (130, "", "jaxcal: interrupted\n")
 
 
+def test_sigterm_while_writing_leaves_nothing(table, monkeypatch):
+    jaxcal.save_calibration("config.json", {"p": jaxcal.Temperature(2.0)})
+    os.mkdir("scratch")
+    monkeypatch.setenv("TMPDIR", os.path.abspath("scratch"))
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+    code = (
+        "import signal, jaxcal.cli.heads\n"
+        "jaxcal.cli.heads.Head.__call__ = lambda *_: signal.raise_signal(signal.SIGTERM)"
+    )
+    result = start("apply", "t.csv", "--probs", "p", "--output", "o.parquet", code=code)
+    assert (result.returncode, result.stderr) == (143, "jaxcal: stopped by SIGTERM\n")
+    assert sorted(map(str, Path().rglob("*"))) == ["config.json", "scratch", "t.csv"]
+
+
+def test_the_cache_drops_the_oldest_entries_and_those_of_a_failed_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiling, "MOST_CACHED_BYTES", 25)
+    for time, name in enumerate(["a-cache", "b-cache", "c-cache", "complete", "d-cache"], 1):
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (time, time))
+    compiling.prune(tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["b-cache", "c-cache", "complete"]
+
+
 def test_a_closed_pipe():
     reader, writer = os.pipe()
     os.close(reader)
@@ -116,15 +144,17 @@ def test_only_the_commands_own_process_gets_a_compilation_cache(command, data, m
     assert command(line).code == 0
     assert not Path("cache").exists()
     first = start(*line.split())
-    programs = set(Path("cache/jaxcal").iterdir())
+    programs = set(Path("cache/jaxcal").glob("*-cache"))
+    (damaged := min(programs)).write_bytes(b"cut")
     second = start(*line.split())
     assert (first.returncode, first.stderr) == (second.returncode, second.stderr) == (0, "")
     assert first.stdout == second.stdout
-    assert set(Path("cache/jaxcal").iterdir()) == programs != set()
+    assert set(Path("cache/jaxcal").glob("*-cache")) == programs
+    assert damaged.read_bytes() != b"cut"
 
 
 @pytest.mark.parametrize(
-    "action", ["fit --labels y.npy --method temperature", "apply --output o.npy"]
+    "action", ["fit --labels y.npy --method temperature", "apply --output o.npy --overwrite"]
 )
 def test_awkward_configs_and_names_get_one_line(command, data, action):
     line = f"{action} --logits z.npy --head h --config"

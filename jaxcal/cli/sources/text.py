@@ -87,7 +87,7 @@ class TextTable(Table):
         is_converted = self.file.options.encoding not in (None, "utf-8")
         output = io.TextIOWrapper(target, "utf-8" if is_converted else self._encoding, newline="")
         try:
-            for number, text in enumerate(self._extended_text(added)):
+            for number, text in enumerate(self._extended_text(added, suffix)):
                 output.write(_BOM * (is_converted and not number and text[0] != _BOM) + text)
         except UnicodeEncodeError as error:
             raise ValueError(
@@ -96,8 +96,10 @@ class TextTable(Table):
             ) from None
         output.detach()
 
-    def _extended_text(self, added: Added) -> Iterator[str]:
+    def _extended_text(self, added: Added, suffix: str) -> Iterator[str]:
         separator, width, start = self._separator, len(self.header), 0
+        if width == 1 and not self.numbers.has_decimal_comma:  # It has no separator to keep.
+            separator = "\t" if suffix == ".tsv" else ","
         gaps = " + ".join(["1", *(f"(c{i} IS NULL)::INT" for i in range(width))])
         gaps += f" - (c{width} IS NOT NULL)::INT"
         breaks = rf"len(regexp_extract_all({self._row}, '\n[{self._filler}\n]*'))"
