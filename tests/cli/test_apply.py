@@ -176,7 +176,7 @@ def test_chains_sets_and_abstention(command, table):
     assert [" ".join(row[3:]) for row in rows] == expected
     assert command(line, "sets", "--output", "o.npy").code == 0
     assert np.load("o.npy").tolist() == [[True, False], [True, True], [False, True], [True, True]]
-    assert "--prior needs" in command.failure(line, "rule", "--output", "o.npy", "--prior", 0.1)
+    assert "--prior needs" in command(line, "rule", "--output", "o.npy", "--prior", 0.1).err
 
 
 def test_the_head_is_the_only_one_or_is_named_after_the_column(command):

@@ -54,7 +54,8 @@ def test_an_intercept_removes_a_shift(command, table):
         table.y, logits=2 * table.s + 3, sample_weight=np.ones(600, bool), intercept=True
     )
     np.testing.assert_allclose(found, library(logits=2 * table.s + 3), atol=1e-6)
-    assert np.abs(found - expit(table.s)).mean() < 0.03
+    exact = sm.Logit(table.y, sm.add_constant(table.s)).fit(disp=False).get_prediction()
+    assert np.all(np.abs(found - exact.predicted) < exact.se / 2)  # The intercept is shrunk.
 
 
 @pytest.mark.slow
