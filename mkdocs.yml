@@ -50,8 +50,11 @@ nav:
   - tutorial.md
   - Guides:
       - guides/stop-training.md
+      - guides/refinement.md
       - guides/imbalanced.md
+      - guides/base-rate.md
       - guides/language-model.md
+      - guides/net-benefit.md
       - guides/compare.md
       - guides/serve.md
   - Manual:
@@ -63,6 +66,7 @@ nav:
       - storage.md
       - metrics.md
       - uncertainty.md
+      - decisions.md
       - selection.md
       - training.md
       - streaming.md
