@@ -22,6 +22,7 @@ from jaxcal.cli.sources import MB
 from jaxcal.report import Report, assess
 
 _PROGRESS_SECONDS = 5.0
+_LONG = 1_000_000  # Predictions.
 
 
 class _OnDisk:
@@ -85,12 +86,14 @@ def _assess(data: Dataset, intercept: bool) -> Report:
             graded=flags.predicted is not None,
             intercept=intercept or "auto",
             max_memory=flags.max_memory,
-            progress=None if sys.stderr and sys.stderr.isatty() else _logging(),
+            progress=_logging(data),
         )
 
 
-def _logging() -> Callable[[str], None]:
-    """Progress for a log: a line every few seconds."""
+def _logging(data: Dataset) -> Callable[[str], None] | None:
+    """For long work that is not on a terminal, a line every few seconds."""
+    if data.rows * data.classes * len(data.models) < _LONG or (sys.stderr and sys.stderr.isatty()):
+        return None
     last = time.monotonic()
 
     def tell(step: str) -> None:

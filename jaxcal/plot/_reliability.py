@@ -15,7 +15,7 @@ from jaxcal.plot import _canvas, _smoothing
 _EXTREME = 0.05  # A linear axis cannot resolve probabilities this close to 0 or 1.
 _STRIP_TOP, _STRIP_BOTTOM = 0.03, 0.24  # Below the lowest frequency, as shares of the axis.
 _HISTOGRAM_BINS = 40
-_TICK_CHARACTERS = 44  # How many fit along an axis.
+_TICK_CHARACTERS = 38  # How many fit along an axis.
 
 _Curve = jaxcal.ReliabilityCurve | jaxcal.BootstrapInterval
 
@@ -167,8 +167,8 @@ def smooth_reliability_diagram(
     crowded = any(np.sum(x[x > 0] < _EXTREME) > np.sum(x > 0) / 2 for x in nearest)
     is_logit = crowded if scale == "auto" else scale == "logit"
     ends, ahead, back = (0.0, 1.0), np.asarray, np.asarray
-    if is_logit:  # The axes stop at a tenth of an event in all the rows.
-        least, ahead, back = 0.1 / max(weights.sum(), 10), _logit, _expit
+    if is_logit:  # The axes stop at one event in all the rows.
+        least, ahead, back = 1 / max(weights.sum(), 100), _logit, _expit
         reached = [np.r_[np.quantile(p, [0.001, 0.999]), y.mean()] for y, p in forecasts]
         span = _logit(np.clip([np.min(reached), np.max(reached)], least, 1 - least))
         ends = tuple(_expit(span + np.array([-0.5, 0.5])))
@@ -184,12 +184,15 @@ def smooth_reliability_diagram(
     entries: list[tuple[_canvas.Handle, object]] = []
     for i, (name, color) in enumerate(zip(named, itertools.cycle(_canvas.COLOURS), strict=False)):
         curve = _smoothing.smoothed(*forecasts[i], places[i], weights, are_counts, codes)
-        x, y, low, high = np.clip(curve, *ends)
+        x, y, low, high = np.clip(curve[:4], *ends)
         if is_discrete := len(np.unique(places[i])) == len(x) < 20:
             band: Any = ax.vlines(x, low, high, color=color, alpha=0.3, linewidth=5)
         else:
             band = ax.fill_between(x, low, high, color=color, alpha=0.16, linewidth=0)
-        y = np.where(y == curve.frequency, y, np.nan)  # No events have no log-odds.
+        if is_logit:  # A window with hardly an event would swing the line off the axes.
+            y = np.where(
+                np.minimum(curve.frequency, 1 - curve.frequency) * curve.sizes > 0.9, y, np.nan
+            )
         (line,) = ax.plot(x, y, color=color, marker="o" if is_discrete else "", markersize=4)
         strip.stairs(counts[i], back(edges), color=color, fill=True, alpha=0.16, linewidth=0)
         strip.stairs(counts[i], back(edges), color=color)

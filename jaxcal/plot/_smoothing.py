@@ -11,12 +11,13 @@ _FEW_VALUES = 12  # Up to so many distinct predictions, each is a point of its o
 
 
 class Band(NamedTuple):
-    """Points of mean prediction and observed frequency, with each one's 95% interval."""
+    """Points of mean prediction and observed frequency, each with its interval and its rows."""
 
     confidence: np.ndarray
     frequency: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    sizes: np.ndarray
 
 
 def wilson(frequency: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,7 +65,7 @@ def smoothed(
             points.append((shares @ p[rows], shares @ y[rows], size))
     confidence, frequency, sizes = np.array(points).T
     frequency = np.clip(frequency, 0, 1)
-    return Band(confidence, frequency, *wilson(frequency, sizes))
+    return Band(confidence, frequency, *wilson(frequency, sizes), sizes)
 
 
 def _design_effect(

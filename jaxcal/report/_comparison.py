@@ -28,17 +28,24 @@ def compare(plan: Plan, measured: dict[str, Measured]) -> Json:
             }
 
     plan.tell(f"correcting for the choice among {len(measured)} models")
-    scores = [found.score for found in measured.values() if found.score is not None]
-    choice, names = jaxcal.select_from_scores(plan.study.key, scores), list(plan.study.models)
+    names = list(plan.study.models)
     return {
         "index": names.index(best),
         "file": best,
         "as_given": names.index(as_given),
         "tied": [names.index(name) for name in tied if name != best],
-        "corrected_loss": plain(choice.corrected_loss),
-        "interval": plain(choice.interval),
-        "status": jaxcal.Status(int(choice.status)).name,
         "index_with_intercept": None,
+        **_corrected(plan, [found.score for found in measured.values() if found.score]),
+    }
+
+
+def _corrected(plan: Plan, scores: list[jaxcal.CheckpointScore]) -> Json:
+    try:
+        choice = jaxcal.select_from_scores(plan.study.key, scores)
+    except jaxcal.InputError:  # As when no stream's temperature is in range.
+        return {"corrected_loss": None, "interval": [None, None], "status": "INVALID_INPUT"}
+    return plain({"corrected_loss": choice.corrected_loss, "interval": choice.interval}) | {
+        "status": jaxcal.Status(int(choice.status)).name
     }
 
 

@@ -62,11 +62,14 @@ class Streamed:
             self._stream = self._stream.update(int(fold), **batch[folds == fold].arguments)
 
     def decompose(self, sample: Rows) -> Parts:
-        """A stream fits no intercept. The sample does, and the second pass finds its loss."""
-        parts = dict(jax.device_get(self._stream.compute()))
-        if self._intercept:
+        """A stream has no intercept and a limited range of temperatures.
+
+        Where that matters the fit is the sample's, and the second pass finds its loss on all rows.
+        """
+        parts = dict(jax.device_get(self._stream.compute(allow_nan=True)))
+        if (is_lost := parts["status"] == jaxcal.Status.OUT_OF_RANGE) or self._intercept:
             found = jaxcal.loss_decomposition(**sample.arguments, intercept=self._intercept)
-            if np.any(found["optimal_bias"]):
+            if is_lost or np.any(found.get("optimal_bias", 0)):
                 return jax.device_get(dict(found)) | {"refinement_loss": None}
         return parts
 

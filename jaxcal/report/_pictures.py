@@ -125,14 +125,20 @@ def _risk_coverage(
 def _parts(parts: list[Json], noun: str) -> list[Picture]:
     shown = _tables.worst_first(parts, _MOST_PARTS)
     names = [_verdict.label(part, parts) for part in shown]
-    marked = [part["findings"] not in SOUND for part in shown]
-    ending = " Orange has a finding." * any(marked)
+    ending = ""
     if len(shown) < len(parts):
-        ending += f" These are {len(shown)} of {len(parts):,}, the faulty first."
+        ending = f" These are {len(shown)} of {len(parts):,}, the faulty first."
 
     def picture(key: str, name: str, meaning: str) -> Picture:
         estimates = [part["summary"] and part["summary"][key] for part in shown]
-        caption = f"With 95% intervals. Below 1, {meaning}.{ending}"
+        marked = [
+            part["findings"] not in SOUND
+            and bool(x and x["low"])
+            and not x["low"] < 1 < (x["high"] or np.inf)
+            for part, x in zip(shown, estimates, strict=True)
+        ]
+        caption = f"With 95% intervals. Below 1, {meaning}."
+        caption += " Orange is at fault." * any(marked) + ending
         return _forest(f"{name} by {noun}", caption, name, estimates, names, marked, reference=1)
 
     return [

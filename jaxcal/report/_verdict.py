@@ -180,7 +180,7 @@ def _advice(entry: Json, method: str | None) -> list[str]:
             found.append("The gain is small.")
         if after["faulty_classes"]:
             names = [entry["classes"][i]["name"] for i in after["faulty_classes"]]
-            found.append(f"Some miscalibration remains for {_some('class', names)}.")
+            found.append(f"Some miscalibration remains, as for {_some('class', names)}.")
         elif after["findings"] not in SOUND:
             found.append("Some miscalibration remains.")
         elif not after["faulty_subgroups"]:
@@ -224,8 +224,8 @@ def _notes(report: Json, entry: Json) -> list[str]:
     if after and after["rows"] < report["rows"]:
         what = "The calibrator" + " and the table of classes" * (report["classes"] > 2)
         notes.append(f"{what} come{'s' * (what[-1] == 'r')} from {after['rows']:,} random rows.")
-    if entry["status"] in ("OUT_OF_RANGE", "MAX_ITER"):
-        notes.append(f"The best temperature was not found ({entry['status']}).")
+    if entry["status"] == "MAX_ITER":
+        notes.append("The search for the best temperature ran out of iterations.")
     if report["best"] and report["best"]["status"] != "OK":
         notes.append(f"The corrected loss is unreliable: a fit was {report['best']['status']}.")
     return notes
