@@ -202,12 +202,15 @@ def test_exact_zeros_and_ones(method):
 def test_one_program_fits_all_three_curves():
     @jax.jit
     def fit(y, p, index):
-        return fit_curve(prepare(read_inputs(y, p, None, None)), index)
+        samples = prepare(read_inputs(y, p, None, None))
+        return fit_curve(samples, samples.weights, index)
 
     p = special.expit(S)
     for y, given in [(Y, p), (1 - Y, p), ((S > 1).astype(int), p), (Y, p.round(1))]:
         for index, alone in enumerate([jax.jit(jaxcal.fit_platt), *FITS.values()]):
-            found, expected = fit(y, given, index)[index], alone(y, given)
+            fits, log_odds = fit(y, given, index)
+            found, expected = fits[index], alone(y, given)
+            np.testing.assert_allclose(special.expit(log_odds), expected(given), atol=2e-5)
             assert (found.status, float(found.eps)) == (expected.status, float(expected.eps))
             np.testing.assert_allclose(found(p), expected(p), atol=2e-5)
 

@@ -1,25 +1,39 @@
-"""Platt's curve, beta and the spline as one program, for a caller that fits all three.
+"""Platt's curve, beta, the spline and a temperature as one program, for a caller that fits all.
 
 They are one logistic regression on other features. With the features chosen by a traced index,
 the solver is compiled once.
 """
 
-import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import beta, curves, spline
 from jaxcal._src.calibrators.beta import Beta
 from jaxcal._src.calibrators.platt import Platt
 from jaxcal._src.calibrators.spline import Spline
+from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.protocol import floors
+from jaxcal._src.protocol.calibrator import with_layout
+from jaxcal._src.solvers.bounded_step import dot
 from jaxcal._src.solvers.logistic import Guard
 
+_HELD_AT_ZERO = 1e3  # A penalty on the intercept, beside a mean loss whose curvature is under 1/4.
+_LEAST_SLOPE = 1e-20
 
-def fit_curve(samples: Samples, index: jax.Array) -> tuple[Platt, Beta, Spline]:
-    """Member `index` of the result is that method's default fit. The others mean nothing."""
+
+def fit_curve(
+    samples: Samples, weights: jax.Array, index: jax.Array
+) -> tuple[tuple[Platt, Beta, Spline, Temperature], jax.Array]:
+    """The fits under `weights`, and the log-odds that member `index` gives to all the samples.
+
+    That member is its method's default fit, and the others mean nothing.
+    The temperature is a line through the origin, with the guard and the floor of a curve.
+    """
+    given, samples = samples.predictions, samples._replace(weights=weights)
     # The floors differ only where they touch no row.
     platt_floor = floors.settle(samples, Platt.eps, learn=True, clip=True)[1]
     samples, floor = floors.settle(samples, Beta.eps, learn=True, clip=True)
@@ -29,16 +43,22 @@ def fit_curve(samples: Samples, index: jax.Array) -> tuple[Platt, Beta, Spline]:
     segments, knots = spline.pose(line, spline.KNOTS, spline.SMOOTHNESS)
     problem = line._replace(
         features=jax.tree_util.Partial(_features, index, tails.features, segments.features),
-        lower=jnp.where(index == 2, segments.bounds(knots[1:]), jnp.where(index == 1, 0, -jnp.inf)),
+        lower=jnp.where(index == 2, segments.bounds(knots[1:]), jnp.where(index == 0, -jnp.inf, 0)),
+        intercept_penalty=jnp.where(index == 3, _HELD_AT_ZERO, line.penalty),
         bend=jnp.where(index == 2, segments.bend, 0),
     )
     a, b, status = curves.solve(problem, rows, curves.MAX_ITER, Guard(rows, index > 0))
+    plain = jnp.where(status == Status.NOT_RISING, Status.NO_SIGNAL, status)
     fits = (
         Platt(a[0], b, jnp.round(rows).astype(jnp.int32), status, platt_floor),
         Beta(a[0], jnp.where(is_line, a[0], a[1]), b, status, floor),
         Spline(knots, a, b, status, floor),
+        Temperature(1 / jnp.maximum(a[0], _LEAST_SLOPE), jnp.zeros_like(b), plain, floor),
     )
-    return tuple(dataclasses.replace(fit, fitted_columns=samples.raw.columns) for fit in fits)  # type: ignore[return-value]
+    s = curves.finite(floors.apply(given, floor, clip=True).logits())
+    log_odds = dot(a, problem.table(s.ravel())).reshape(s.shape) + b
+    laid_out: Any = tuple(with_layout(fit, samples.raw.columns) for fit in fits)
+    return laid_out, log_odds
 
 
 def _features(
@@ -47,6 +67,6 @@ def _features(
     (below, above), table = tails(s), segments(s)
     row = jnp.arange(len(table))[:, None]
     few = jnp.where(
-        index == 0, jnp.where(row == 0, s[None], 0), jnp.where(row == 0, below[None], above[None])
+        index != 1, jnp.where(row == 0, s[None], 0), jnp.where(row == 0, below[None], above[None])
     )
     return jnp.where(index == 2, table, jnp.where(row < 2, few, 0))

@@ -15,7 +15,8 @@ from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.reading import read_weights
 from jaxcal._src.inputs.wrappers import Weights
-from jaxcal._src.passes import calls, faults
+from jaxcal._src.passes import calls, faults, reductions
+from jaxcal._src.passes.reductions import SUM
 from jaxcal._src.resampling.draws import Units, check_draws, map_draws, units_of
 from jaxcal._src.resampling.folds import read_group_codes
 from jaxcal._src.selection.independence import check_groups, check_rows, check_weights
@@ -224,18 +225,30 @@ def bootstrap(
         return jnp.where(jnp.sum(left_out) > 0, score, jnp.nan)
 
     scores = map_draws(draw, key, units, draws=draws, elements=max(losses.shape))
-    corrected, tail = jnp.nanmean(scores), (1 - confidence) / 2
-    low, high = jnp.nanquantile(scores, jnp.array([tail, 1 - tail], scores.dtype))
+    corrected, low, high = _mean_and_tails(scores, (1 - confidence) / 2)
     ends = jnp.stack([low, _allow_for_unseen_errors(high, by_config[best], units, sign)])
     estimate = BootstrapEstimate(
         best,
         sign * means[best],
         corrected - means[best],
         sign * corrected,
-        jnp.sort(sign * ends),
+        jnp.where(sign > 0, ends, -ends[::-1]),
         jnp.int32(Status.OK),
     )
     return calls.void_unless(valid & usable[best] & jnp.isfinite(corrected), estimate)
+
+
+def _mean_and_tails(scores: jax.Array, tail: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """`nanmean` and two of `nanquantile`, in a third of the kernels."""
+    rising = jnp.sort(scores)  # NaN comes last.
+    count, total = reductions.reduce_last(
+        lambda x: (jnp.where(x == x, jnp.ones_like(x), 0), jnp.where(x == x, x, 0)),
+        (SUM, SUM),
+        rising,
+    )
+    place = jnp.array([tail, 1 - tail], scores.dtype) * (count - 1)
+    below, above = (rising[f(place).astype(jnp.int32)] for f in (jnp.floor, jnp.ceil))
+    return total / count, *(below + (place % 1) * (above - below))
 
 
 def _allow_for_unseen_errors(

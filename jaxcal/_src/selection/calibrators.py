@@ -1,6 +1,5 @@
 """Choosing a calibrator by cross-validation."""
 
-import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -34,7 +33,7 @@ from jaxcal._src.selection.independence import check_groups
 
 _TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
 _ROUNDING = 1e-5  # Or within this share of the loss.
-_RANDOM_ROWS = 4  # As many as Agresti and Coull add to estimate a proportion.
+_RANDOM_ROWS = 3  # Without them, the worst regret in the study is several times as large.
 _MOST_PADDED = 2**22  # Scores. Beyond them, padding would add to the memory of every fit.
 
 
@@ -129,18 +128,17 @@ class CalibratorSelection(Record):
 
 
 class _Trial(NamedTuple):
-    """A family's cross-validation. Every array has a first axis of candidates.
+    """A family's cross-validation.
 
     Attributes:
-        fits: A calibrator for each name, with a second axis of the folds and then all rows.
-        losses: Each row's, out of fold; NaN if a fit failed.
-        hazards: The mean log loss out of fold, under random labels.
+        fits: A calibrator for each name, stacked over the candidates' folds and final fits.
+        rows: `(candidates, 2, n)`: each row's loss out of fold, and its log loss under a random
+            label. They are NaN if a fit failed.
         statuses: Those of the fits on all rows.
     """
 
     fits: tuple[Calibrator, ...]
-    losses: jax.Array
-    hazards: jax.Array
+    rows: jax.Array
     statuses: jax.Array
 
 
@@ -208,7 +206,7 @@ def select_calibrator(
     padded, split = inputs, read_folds(folds, rows)
     if not isinstance(size := inputs.predictions.values.size, int) or size <= _MOST_PADDED:
         padded, split = padding.pad(inputs, calls.PerRow(split, is_flat=True))
-    division, diagnostics = compiled(_divide, padded, split, key, loss=loss)
+    division, key, diagnostics = compiled(_divide, padded, split, key, loss=loss)
     calls.announce(diagnostics, inputs)
     if not is_traced(division):
         check_groups(division.groups, division.weights)
@@ -219,12 +217,17 @@ def select_calibrator(
     ranks = np.argsort(np.argsort(complexities, kind="stable"))
     results = [trial[1:] for trial in trials]
     fields = compiled(_choose, key, results, ranks, division, confidence, draws=draws)
-    fits = [(each, index) for trial in trials for index, each in enumerate(trial.fits)]
+    turns = division.folds.count + 1
+    fits = [(each, turns * index) for trial in trials for index, each in enumerate(trial.fits)]
+    finals = [_cut(each, at + turns - 1) for each, at in fits]
+    if (statuses := calls.fetch(fields["statuses"])) is None or Status.INVALID_INPUT in statuses:
+        usable = fields["statuses"] != Status.INVALID_INPUT
+        finals = [calls.void_unless(*pair) for pair in zip(usable, finals, strict=True)]
     selection = CalibratorSelection(
         names=tuple(name for family in families for name in family.names),
-        calibrators=tuple(_cut(each, np.s_[index, -1]) for each, index in fits),
+        calibrators=tuple(finals),
         folds=_cut(division.folds.numbers, np.s_[: math.prod(rows)]),
-        fold_calibrators=tuple(_cut(each, np.s_[index, :-1]) for each, index in fits),
+        fold_calibrators=tuple(_cut(each, np.s_[at : at + turns - 1]) for each, at in fits),
         **fields,
     )
     _announce(selection)
@@ -253,13 +256,14 @@ def _announce(selection: CalibratorSelection) -> None:
 
 def _divide(
     inputs: Inputs, folds: Folds, key: jax.Array, *, loss: Loss
-) -> tuple[Division, calls.Diagnostics]:
-    samples = prepare(inputs)
-    division = divide(folds, samples, jax.random.split(key)[0], stratify=False)
+) -> tuple[Division, jax.Array, calls.Diagnostics]:
+    """The division of the rows, the key that is left for the bootstrap, and the checks."""
+    samples, keys = prepare(inputs), jax.random.split(key)
+    division = divide(folds, samples, keys[0], stratify=False)
     flags = {Fault.FOLDS: ~division.is_sound}
     if loss not in ROW_LOSSES:
         flags[Fault.NOT_A_MEAN] = ~is_mean_of_rows(samples, loss)
-    return division, calls.conclude(calls.Flagged(None, flags), samples)[1]
+    return division, keys[1], calls.conclude(calls.Flagged(None, flags), samples)[1]
 
 
 def _try(
@@ -268,27 +272,24 @@ def _try(
     samples = prepare(inputs)
     folds = division.folds_like(samples.weights)
 
-    def one_fold(index: jax.Array, so_far: Any, number: jax.Array) -> Any:
-        held = folds.numbers == number
+    size, turns = len(family.names), folds.count + 1  # The last turn holds nothing out.
+
+    def one_fit(so_far: jax.Array, job: jax.Array) -> tuple[jax.Array, Any]:
+        index, held = job // turns, folds.numbers == job % turns
         fits, after = family.fit(samples, jnp.where(held, 0, samples.weights), index)
-        scored = samples._replace(raw=after, summary=None)
-        hazards = _hazards(after, samples.predictions) if loss is log_loss else 0
-        new = row_losses_of(scored, loss), hazards
+        losses = row_losses_of(samples._replace(raw=after, summary=None), loss)
+        hazards = _hazards(after, samples.predictions) if loss is log_loss else 0 * losses
         status = jnp.stack([calls.status_of(each) for each in fits])[index]
-        return jax.tree.map(lambda x, y: jnp.where(held, x, y), new, so_far), (fits, status)
+        new = jnp.where((held & samples.live)[None], jnp.stack([losses, hazards]), so_far[index])
+        return so_far.at[index].set(new), (fits, status)
 
-    def cross_validate(index: jax.Array) -> _Trial:
-        # In turn, so that one fit's memory serves all. The last number holds nothing out.
-        step, zeros = functools.partial(one_fold, index), jnp.zeros_like(samples.weights)
-        numbers = jnp.arange(folds.count + 1)
-        (losses, hazards), (fits, statuses) = lax.scan(step, (zeros, zeros), numbers)
-        usable = jnp.isfinite(losses).all() & (statuses != Status.INVALID_INPUT).all()
-        usable &= checks.status != Status.INVALID_INPUT
-        status = jnp.where(usable, statuses[-1], Status.INVALID_INPUT)
-        fits, losses = calls.void_unless(usable, (fits, losses.ravel()))
-        return _Trial(fits, losses, samples.mean(jnp.where(samples.live, hazards, 0)), status)
-
-    return lax.map(cross_validate, jnp.arange(len(family.names)))
+    # One loop compiles least, and one fit's memory serves all.
+    start = jnp.zeros_like(samples.weights, shape=(size, 2, *samples.weights.shape))
+    rows, (fits, statuses) = lax.scan(one_fit, start, jnp.arange(size * turns))
+    rows, statuses = rows.reshape(size, 2, -1), statuses.reshape(size, turns)
+    failed = jnp.any(statuses == Status.INVALID_INPUT, axis=1)
+    failed |= checks.status == Status.INVALID_INPUT
+    return _Trial(fits, jnp.where(failed[:, None, None], jnp.nan, rows), statuses[:, -1])
 
 
 def _hazards(after: Predictions, given: Predictions) -> jax.Array:
@@ -327,14 +328,18 @@ def _choose(
     draws: int,
 ) -> dict[str, jax.Array]:
     """The numbers of a `CalibratorSelection`. The candidate of least rank is the simplest."""
-    by_candidate, hazards, statuses = (jnp.concatenate(each) for each in zip(*results, strict=True))
-    losses, weights, groups = by_candidate.T, division.weights, division.groups
-    share = (weights / jnp.sum(weights))[:, None]
-    means = jnp.sum(share * losses, axis=0)
-    deviations = share * (losses - means[None])
+    rows, statuses = (jnp.concatenate(each) for each in zip(*results, strict=True))
+    losses, weights, groups = rows[:, 0].T, division.weights, division.groups
+    share = weights / jnp.sum(weights)
+    means, hazards = jnp.sum(share[None, None] * rows, axis=2).T
+    statuses = jnp.where(jnp.isfinite(means), statuses, Status.INVALID_INPUT)
+    least = jnp.argmin(jnp.where(jnp.isfinite(means), means, jnp.inf))
+    deviations = share[:, None] * (losses - losses[:, least, None] - (means - means[least])[None])
     if groups is not None:
         deviations = jax.ops.segment_sum(deviations, groups, len(groups))
-    errors = lax.map(lambda one: jnp.linalg.norm(deviations - one[:, None], axis=0), deviations.T)
+    products = jnp.matmul(deviations.T, deviations, precision="highest")
+    squares = jnp.diag(products)
+    errors = jnp.sqrt(jnp.maximum(squares[None] + squares[:, None] - 2 * products, 0))
     slack = _TOLERANCE * errors + _ROUNDING * jnp.abs(means)[:, None]
     # Certainty costs nothing until it is wrong, which n rows may not show. So the choice sees a
     # few more rows, with random labels.
@@ -342,11 +347,11 @@ def _choose(
 
     def simplest_near_least(means: jax.Array) -> jax.Array:
         means += handicap
-        least = jnp.argmin(means)
-        return jnp.argmin(jnp.where(means <= means[least] + slack[least], ranks, len(ranks)))
+        first = jnp.argmin(means)
+        return jnp.argmin(jnp.where(means <= means[first] + slack[first], ranks, len(ranks)))
 
     estimate = bias.bootstrap(
-        jax.random.split(key)[1],
+        key,
         losses,
         weights,
         groups,
@@ -356,7 +361,7 @@ def _choose(
     )
     return {
         "cv_losses": means,
-        "standard_errors": errors[jnp.argmin(jnp.nan_to_num(means, nan=jnp.inf))],
+        "standard_errors": errors[least],
         "statuses": statuses,
         "best": estimate.best,
         "corrected_loss": estimate.corrected_loss,

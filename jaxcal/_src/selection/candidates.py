@@ -9,12 +9,13 @@ import jax.numpy as jnp
 
 from jaxcal._src.base.errors import InputError
 from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators.logistic_family import fit_curve
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.cross_fitting import Fit, fit_on
-from jaxcal._src.protocol.calibrator import Calibrator, calibrated, with_layout
+from jaxcal._src.protocol.calibrator import Calibrator, as_logits, calibrated, with_layout
 from jaxcal._src.protocol.registry import Method
 
 Candidate: TypeAlias = str | Method | type[Calibrator] | Fit
@@ -57,17 +58,36 @@ class _Single:
         return (with_layout(found, samples.raw.columns),), calibrated(found, samples.predictions)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Curves:
+    """The defaults for two classes, which are one logistic regression on other features."""
+
+    names = _NONE, "temperature", "platt", "beta", "spline"
+    complexities = 0, 1, 2, 3, 10
+
+    def fit(
+        self, samples: Samples, weights: jax.Array, index: jax.Array
+    ) -> tuple[tuple[Calibrator, ...], Predictions]:
+        (*curves, temperature), log_odds = fit_curve(samples, weights, (index + 2) % 4)
+        identity = _identity(samples.raw)
+        log_odds = jnp.where(
+            index > 0, log_odds, calibrated(identity, samples.predictions).logits()
+        )
+        return (identity, temperature, *curves), as_logits(log_odds, samples.raw)
+
+
 def read_candidates(
     candidates: Iterable[Candidate] | Mapping[str, Candidate] | None, classes: int
 ) -> list[Family]:
     """The candidates in the order given, or the defaults for so many classes, simplest first."""
+    if candidates is None and classes == 2:
+        return [_Curves()]
     if candidates is None:
-        curves = ["platt", "beta", "spline"]
         scalings = [
             "temperature_intercept",
             "matrix_scaling" if classes <= 100 else "vector_scaling",
         ]
-        candidates = [_NONE, "temperature", *(curves if classes == 2 else scalings)]
+        candidates = [_NONE, "temperature", *scalings]
     if isinstance(candidates, str) or not isinstance(candidates, Iterable):
         raise TypeError(f"candidates must be a list or a dict, got {candidates!r}.")
     if isinstance(candidates, Mapping):
@@ -109,5 +129,9 @@ def _read(candidate: Any) -> tuple[str, Fit, float]:
 
 
 def _leave_alone(y_true: Any, y_pred: Any = None, *, logits: Any = None, **_: Any) -> Temperature:
-    one = jnp.ones((), (logits if y_pred is None else y_pred).dtype)
-    return Temperature(one, 0 * one, jnp.int32(Status.OK))
+    return _identity(logits if y_pred is None else y_pred)
+
+
+def _identity(given: Predictions) -> Temperature:
+    one = jnp.ones((), given.dtype)
+    return Temperature(one, 0 * one, jnp.int32(Status.OK), fitted_columns=given.columns)
