@@ -21,6 +21,11 @@ MASK = COUNTS > 0
 assert_close = functools.partial(np.testing.assert_allclose, atol=1e-4)
 
 
+def only(*names):
+    """For what the base class does, which need not be compiled again for each method."""
+    return pytest.mark.parametrize("method", names, indirect=True)
+
+
 class UsersOwn(Calibrator):
     shift: jax.Array
     status: int = 0
@@ -86,10 +91,11 @@ def test_a_masked_row_is_not_there(method, data):
 def test_weights_are_repeats(method, data):
     y, z = data
     rows = np.repeat(np.arange(400), COUNTS)
-    weighted = method.fit(y, logits=z, sample_weight=COUNTS)
+    weighted = method.fit(y, logits=z, sample_weight=jaxcal.Counts(COUNTS))
     assert_close(weighted(logits=z), method.fit(y[rows], logits=z[rows])(logits=z))
 
 
+@only("temperature", "platt", "isotonic")
 def test_the_scale_of_fractional_weights_means_nothing(method, data, fitted):
     y, z = data
     scaled = method.fit(y, logits=z, sample_weight=np.full(400, 1 / 400))
@@ -141,6 +147,7 @@ def test_layouts(data, fitted):
 
 
 @pytest.mark.slow
+@only("temperature", "platt", "centered_isotonic", "vector_scaling", "users_own")
 def test_jit_and_vmap(method, data, strict):
     y, z = data
     weights = np.stack([MASK, COUNTS, -COUNTS])
