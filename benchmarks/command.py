@@ -49,6 +49,23 @@ def run(quick: bool) -> harness.Tables:
             results.append(case | {"Seconds": seconds, "Peak MB": megabytes})
         yield f"A report on {rows:,} rows of CSV ({os.path.getsize(path) / 1e6:,.0f} MB)", results
 
+        wide = str(folder / "wide.parquet")
+        embedding = "list_transform(range(384), lambda i: random()::FLOAT) AS embedding"
+        duckdb.sql(f"SELECT z, {embedding} FROM made LIMIT {rows // 200}").write_parquet(wide)
+        (folder / "config.json").write_text('{"calibration": {"z": {"a": 2, "b": 0}}}')
+        yield "Adding a calibrated column", [_apply(Path(x), z) for x in (path, wide)]
+
+
+def _apply(path: Path, z: np.ndarray) -> harness.Row:
+    output, config = path.with_stem("calibrated"), path.with_name("config.json")
+    words = ["apply", path, "--logits", "z", "--config", config, "--output", output]
+    seconds, megabytes, _ = _command(list(map(str, words)), path.with_name("cache"))
+    found = harness.peer("duckdb").sql(f"SELECT calibrated FROM '{output}'").fetchnumpy()
+    calibrated = found["calibrated"]
+    harness.agree("calibrated", calibrated, 1 / (1 + np.exp(-2 * z[: len(calibrated)])), 1e-5)
+    case = {"Table": path.name, "Rows": len(calibrated), "MB": path.stat().st_size / 1e6}
+    return case | {"Seconds": seconds, "Peak MB": megabytes}
+
 
 def _twice(file: str, cache: Path) -> harness.Row:
     words = [str(_DATA / file), *_PUBLISHED[file].split()]
@@ -57,10 +74,16 @@ def _twice(file: str, cache: Path) -> harness.Row:
 
 
 def _report(words: list[str], cache: Path) -> tuple[float, float | None, dict[str, Any]]:
-    """The seconds from start to exit, the peak megabytes, and the first model's figures."""
+    """As `_command`, with the first model's figures."""
+    seconds, megabytes, output = _command(["report", *words, "--json"], cache)
+    return seconds, megabytes, json.loads(output)["files"][0]
+
+
+def _command(words: list[str], cache: Path) -> tuple[float, float | None, str]:
+    """The seconds from start to exit, the peak megabytes, and what it printed."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    command, start = [sys.executable, "-c", _PROGRAM, "report", *words, "--json"], time.monotonic()
+    command, start = [sys.executable, "-c", _PROGRAM, *words], time.monotonic()
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     seconds, kilobytes = time.monotonic() - start, int(done.stderr.split()[-1])
-    return seconds, kilobytes * 1024 / 1e6 or None, json.loads(done.stdout)["files"][0]
+    return seconds, kilobytes * 1024 / 1e6 or None, done.stdout

@@ -109,7 +109,11 @@ def outcomes(labels: Labels, keep: np.ndarray) -> np.ndarray:
     )
     labels.require(valid := (numbers >= 0) & (numbers <= 1), keep, advice)
     codes, numbers = labels.codes[keep], np.where(valid, numbers, 0)
-    return (numbers if (numbers % 1 != 0)[codes].any() else numbers.astype(np.int8))[codes]
+    is_soft = (numbers % 1 != 0)[codes]
+    if is_soft[-1] and not is_soft[:-1].any() and numbers[codes[-1]] != 0.5:
+        advice = "All others are 0 or 1. Remove a row of means."
+        labels.require(np.arange(len(numbers)) != codes[-1], keep, advice)
+    return (numbers if is_soft.any() else numbers.astype(np.int8))[codes]
 
 
 def pair(labels: Labels, keep: np.ndarray, positive: str) -> list[str]:

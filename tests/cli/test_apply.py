@@ -58,6 +58,11 @@ def test_text_is_only_added_to(command, monkeypatch, name):
     assert Path(f"o{name}").read_bytes().decode() == "".join(parts)
 
 
+def test_results_never_land_on_another_row(command):
+    Path("t.csv").write_text('p,note\n0.1,a\n""\n0.9,b\n')
+    assert "empty cell in quotes" in command.failure(f"{APPLY} t.csv --probs p --output o.csv")
+
+
 def test_a_missing_cell_is_an_error_unless_dropped(command):
     Path("t.csv").write_text("id;p\na;0,9\nb;\nc;1e-12\n")
     line = f"{APPLY} t.csv --probs p --output o.npy"

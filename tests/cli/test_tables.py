@@ -270,6 +270,7 @@ REFUSED = {
     "swapped": (with_row(0, "p,y"), "column 'y' is between 0 and 1 in data row 1", "swapped"),
     "total": (lambda t: t + "Total,301.2\n", "column 'y' holds 'Total' in data row 601", "totals"),
     "sums": (lambda t: t + "298,301.2\n", "column 'y' holds '298' in data row 601", "totals"),
+    "means": (lambda t: t + "0.48,0.49\n", "column 'y' holds '0.48' in data row 601", "means"),
     "renamed": (with_row(0, "y,q"), "there is no column 'p'", "'y', 'q'"),
     "twice": (each_line(lambda line: f"{line},{line}"), "2 columns are named 'y'", "Rename"),
     "open quote": (with_row(7, '1,"0.5'), "line 8 has a quote that is not closed", ""),

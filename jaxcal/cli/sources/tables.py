@@ -88,7 +88,8 @@ class Table(abc.ABC):
             target.write(f"{writing.header(self.header, added.names, separator)}\n".encode())
             for old, new in rows:
                 texts = [*map(cells.as_text, old), *(writing.as_text(x, comma) for x in new)]
-                target.write("".join(writing.joined(texts, separator) + "\n").encode())
+                lines = writing.concatenated(writing.joined(texts, separator), "\n")
+                target.write(f"{lines}\n".encode())
             return
         writer = None
         try:

@@ -107,21 +107,28 @@ class TextTable(Table):
         lines = self._lines()
         *above, last = itertools.islice(lines, self._above)
         names = separator + writing.header([], added.names, separator)
-        yield "".join(above) + _ended(last, names)
+        yield "".join(above) + writing.ended(pa.array([last]), pa.array([names]))
         for prefixes, counts in self._select([f"repeat({_literal(separator)}, {gaps})", spans]):
             new = writing.columns(added, start, start := start + len(counts))
             texts = [writing.as_text(x, self.numbers.has_decimal_comma) for x in new]
             if separator == " ":
                 texts = [pc.if_else(pc.equal(x, ""), "NA", x) for x in texts]
-            endings, parts = np.asarray(prefixes) + writing.joined(texts, separator), []
-            for count, ending in zip(np.asarray(counts).tolist(), endings, strict=True):
-                for line in lines:  # A row has `count` lines, besides empty ones.
-                    count -= width == 1 or bool(line.strip(self._filler + "\r\n"))
-                    parts.append(line if count else _ended(line, ending))
-                    if not count:
-                        break
-            yield "".join(parts)
-        yield "".join(lines)
+            endings = pc.binary_join_element_wise(prefixes, writing.joined(texts, separator), "")
+            yield self._ended_rows(lines, np.asarray(counts), endings)
+        if (rest := "".join(lines)).strip(f" \r\n{_END}"):
+            raise self._error("a line", "holds nothing but an empty cell in quotes. Remove it.")
+        yield rest
+
+    def _ended_rows(self, lines: Iterator[str], counts: np.ndarray, endings: pa.Array) -> str:
+        """The next rows, each with its ending. Besides empty lines, they have `counts` lines."""
+        parts, filled = [], np.empty(0, bool)
+        while more := list(itertools.islice(lines, counts.sum() - filled.sum())):
+            parts.append(pa.array(more, pa.string()))
+            is_filled = pc.not_equal(pc.ascii_trim(parts[-1], f"{self._filler}\r\n"), "")
+            filled = np.append(filled, np.asarray(is_filled) | (len(self.header) == 1))
+        rows = np.full(len(filled), -1)
+        rows[np.flatnonzero(filled)[counts.cumsum() - 1]] = np.arange(len(counts))
+        return writing.ended(pa.concat_arrays(parts), endings.take(pa.array(rows, mask=rows < 0)))
 
     def _lines(self) -> Iterator[str]:
         with self._open() as text:
@@ -203,11 +210,6 @@ class TextTable(Table):
 
     def _error(self, place: str, cause: str) -> ValueError:
         return ValueError(f"{self.file.name}: {place} {cause.format(separator=self._separator)}")
-
-
-def _ended(line: str, ending: str) -> str:
-    body = line.rstrip("\r\n")
-    return body + ending + line[len(body) :]
 
 
 def _literal(text: str) -> str:

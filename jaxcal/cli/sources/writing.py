@@ -37,7 +37,7 @@ def header(old: Sequence[str], new: Sequence[str], separator: str) -> str:
     return str(joined(names, separator)[0])
 
 
-def joined(columns: Sequence[pa.Array], separator: str) -> np.ndarray:
+def joined(columns: Sequence[pa.Array], separator: str) -> pa.Array:
     """Each row as a string, with quotes around the cells that need them."""
     special, quoted = rf'["\r\n\t;\x{{{ord(separator):x}}}]', []
     for text in columns:
@@ -45,4 +45,17 @@ def joined(columns: Sequence[pa.Array], separator: str) -> np.ndarray:
             doubled = pc.replace_substring(text, '"', '""')
             text = pc.if_else(needs, pc.binary_join_element_wise('"', doubled, '"', ""), text)
         quoted.append(text)
-    return np.asarray(pc.binary_join_element_wise(*quoted, separator))
+    return pc.binary_join_element_wise(*quoted, separator)
+
+
+def ended(lines: pa.Array, endings: pa.Array) -> str:
+    """The text of the lines, with more before each one's line end, unless its ending is null."""
+    bodies, feeds = pc.ascii_rtrim(lines, "\r\n"), np.asarray(pc.ends_with(lines, "\n"))
+    returns = np.asarray(pc.subtract(pc.binary_length(lines), pc.binary_length(bodies))) - feeds
+    ends = pa.array(["", "\n", "\r", "\r\n"]).take(feeds + 2 * returns)
+    return concatenated(pc.binary_join_element_wise(bodies, endings.fill_null(""), ends, ""), "")
+
+
+def concatenated(texts: pa.Array, between: str) -> str:
+    """Many strings as one."""
+    return str(pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), between)[0])
