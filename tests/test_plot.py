@@ -314,3 +314,68 @@ class TestSelectionEstimates:
             plot.selection_estimates(PARTS)
         with pytest.raises(ValueError, match="a batch"):
             plot.selection_estimates(SimpleNamespace(**vars(validation) | {"best": [0, 1]}))
+
+
+def band_of(ax):
+    """The width of the first band at its middle."""
+    x, y = ax.collections[0].get_paths()[0].vertices.T
+    return np.ptp(y[x == np.sort(x)[len(x) // 2]])
+
+
+def test_the_smooth_curve_follows_the_truth_and_its_band_honours_groups():
+    rng = np.random.default_rng(0)
+    p = rng.uniform(size=1000)
+    y = rng.random(1000) < p**2
+    ax = plot.smooth_reliability_diagram(y, {AWKWARD: np.c_[1 - p, p]})
+    x, found = ax.lines[1].get_xydata().T
+    assert np.abs(found - x**2).max() < 0.07
+    assert legend(ax) == [AWKWARD, "Perfect calibration"]
+    assert ax.child_axes[-1].patches[0].get_data().values.sum() == 1000
+    render(ax)
+
+    y, p, groups = y[:100].repeat(9), p[:100].repeat(9), np.arange(900) // 9
+    naive, grouped = (plot.smooth_reliability_diagram(y, p, groups=g) for g in (None, groups))
+    assert 2.5 < band_of(grouped) / band_of(naive) < 3.6
+
+
+def test_few_distinct_predictions_are_drawn_as_they_are():
+    y, p, counts = [0, 1, 0, 1], [0.2, 0.2, 0.7, 0.7], jaxcal.Counts([30, 10, 5, 15])
+    ax = plot.smooth_reliability_diagram(y, p, sample_weight=counts)
+    np.testing.assert_allclose(dots(ax)[0], [[0.2, 0.25], [0.7, 0.75]])
+    expected = stats.binomtest(10, 40).proportion_ci(method="wilson")
+    np.testing.assert_allclose(ax.collections[0].get_segments()[0][:, 1], expected, 1e-5)
+
+
+def test_rare_events_get_a_smooth_curve_in_log_odds():
+    rng = np.random.default_rng(0)
+    p = special.expit(rng.normal(-4, 1, 1000))
+    assert plot.smooth_reliability_diagram(rng.random(1000) < p, p).get_xscale() == "logit"
+
+
+def test_a_bootstrapped_curve_widens_the_band():
+    low, high = (CURVE._replace(frequency=np.full(4, end)) for end in (0.0, 1.0))
+    ax = plot.reliability_diagram(jaxcal.BootstrapInterval(CURVE, CURVE, low, high, 0, 0))
+    assert band_of(ax) == 1
+
+
+def test_decision_curve():
+    thresholds, model = np.array([0.5, 0, 0.9]), np.array([0.1, 0.3, 0])
+    curve = jaxcal.NetBenefit(thresholds, model, np.array([-0.4, 0.3, -6]), model, model, 0)
+    low, high = (curve._replace(model=model + step) for step in (-0.05, 0.05))
+    ax = plot.decision_curve({AWKWARD: jaxcal.BootstrapInterval(curve, curve, low, high, 0, 0)})
+    assert ax.lines[0].get_xydata().tolist() == [[0, 0.3], [0.5, 0.1], [0.9, 0]]
+    assert (band_of(ax), ax.get_ylim()[0]) == pytest.approx((0.1, -0.06))
+    assert legend(ax) == [AWKWARD, "Treat all", "Treat none"]
+    render(ax)
+    with pytest.raises(TypeError, match="net_benefit"):
+        plot.decision_curve(CURVE)
+    with pytest.raises(jaxcal.InputError, match="one valid curve"):
+        plot.decision_curve(curve._replace(thresholds=0.5))
+
+
+def test_a_long_risk_coverage_curve_is_thinned():
+    x = np.arange(1, 50_001) / 50_000
+    ax = plot.risk_coverage_curve(jaxcal.RiskCoverage(x, x**2 / 4, 1 - x, 1 / 12, 0))
+    points = ax.lines[0].get_xydata()
+    assert (len(points), points[-1].tolist()) == (1001, [1, 0.25])
+    assert legend(ax) == ["Model (area 0.0833)"]

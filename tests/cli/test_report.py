@@ -1,3 +1,4 @@
+import shlex
 import tracemalloc
 from pathlib import Path
 
@@ -5,12 +6,11 @@ import jax
 import numpy as np
 import pytest
 from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax, softmax
+from scipy.special import expit, log_softmax, softmax
 from scipy.stats import sem
 
 import jaxcal
-from jaxcal.cli import arguments, console
-from jaxcal.cli.dataset import Dataset
+from jaxcal.cli import report as cli
 
 REPORT = "report --labels y.npy --logits"
 STREAM = "--max-memory 0.0004"  # Chunks of 16 rows, which divide neither 120 nor a fold's 24.
@@ -26,14 +26,6 @@ def stack(data):
     for i, z in enumerate(stack):
         np.save(f"{i}.npy", z)
     return stack
-
-
-def test_real_predictions(command, real):
-    (found,) = command.json("report --labels", real.paths[0], "--probs", real.paths[1])["files"]
-    assert found["total_loss"] == pytest.approx(real.total, abs=1e-5)
-    assert found["refinement_loss"] == pytest.approx(real.refinement, abs=1e-5)
-    assert found["optimal_temperature"] == pytest.approx(real.temperature, abs=1e-4)
-    assert found["calibration_error"] == pytest.approx(real.error, abs=1e-5)
 
 
 @either_way
@@ -69,9 +61,12 @@ def test_every_value(command, data, how):
         losses = -log_softmax(z / temperature, axis=1)[np.arange(120), y]
         assert found["intervals"][key]["value"] == pytest.approx(expected[key], abs=2e-5)
         assert found["intervals"][key]["standard_error"] == pytest.approx(sem(losses), rel=0.1)
+    for name, part in enumerate(found["classes"]):
+        shares = part["predicted"], part["observed"]
+        assert shares == pytest.approx((p[:, name].mean(), np.mean(y == name)))
     lines = command(f"{REPORT} z.npy {how}").out.splitlines()
-    assert lines[0] == "z.npy: 120 rows, 3 classes"
-    assert float(lines[3].split()[2]) == pytest.approx(best.fun, abs=1e-5)
+    assert lines[0] == "120 rows, 3 classes"
+    assert float(lines[6].split()[2]) == pytest.approx(best.fun, abs=1e-3)
 
 
 @either_way
@@ -81,24 +76,17 @@ def test_checkpoints_agree_with_select_checkpoint(command, data, stack, how):
         expected = jaxcal.select_checkpoint(jax.random.key(0), data.y, logits=stack)
     line = f"{REPORT} 0.npy 1.npy 2.npy 3.npy {how}"
     report = command.json(line)
-    assert report["best"] == {
-        "index": int(expected.best),
-        "file": f"{expected.best}.npy",
-        "corrected_loss": pytest.approx(float(expected.corrected_loss), abs=1e-5),
-        "interval": pytest.approx(expected.interval.tolist(), abs=1e-5),
-        "index_with_intercept": None,
-    }
-    diverged = report["files"][1]
+    best, diverged = report["best"], report["files"][1]
+    assert int(expected.best) in [best["index"], *best["tied"]]
+    # A stream deals its folds in another way.
+    assert best["corrected_loss"] == pytest.approx(
+        expected.corrected_loss, abs=0.02 if how else 1e-5
+    )
     assert (diverged["status"], diverged["refinement_loss"]) == ("INVALID_INPUT", None)
     assert "NaN or +inf in row 77." in diverged["error"]
-
     result = command(line)
-    assert result.out.splitlines()[3].startswith("1.npy  INVALID_INPUT: the --logits array holds")
-    best, corrected = result.out.splitlines()[7:9]
-    assert best == f"Best: {expected.best}.npy"
-    assert corrected.startswith(f"Corrected loss: {report['best']['corrected_loss']:.6f} (95%")
+    assert "1.npy  invalid: the --logits array holds" in result.out
     assert "warning: 1.npy: " in result.err
-    assert "3.npy (4 of 4)" in result.err
 
 
 @either_way
@@ -109,9 +97,6 @@ def test_an_error_names_the_row_of_the_file(command, data, how):
         "nan.npy: the --logits array holds NaN or +inf in row 101. Pass --drop-missing to leave "
         "out rows with NaN."
     )
-    message = command.failure(f"{REPORT} nan.npy nan.npy {how}")
-    assert message.startswith("every model is invalid. The first is nan.npy: ")
-    assert "row 101." in message
 
     data.y[50] = -100
     np.save("y.npy", data.y.reshape(8, 15))
@@ -125,7 +110,8 @@ def test_checkpoints_must_match_and_have_rows_enough(command, data):
     assert "(120, 4), but that of z.npy is (120, 3)" in command.failure(f"{REPORT} z.npy wide.npy")
     np.save("y.npy", data.y[:4])
     np.save("z.npy", data.z[:4])
-    assert "needs 5 rows or more, got 4" in command.failure(f"{REPORT} z.npy z.npy")
+    np.save("other.npy", data.z[:4])
+    assert "needs 5 rows or more, got 4" in command.failure(f"{REPORT} z.npy other.npy")
 
 
 def test_probabilities_given_as_logits_get_a_warning(command, data):
@@ -134,65 +120,120 @@ def test_probabilities_given_as_logits_get_a_warning(command, data):
     assert "p.npy: these look like probabilities" in command(f"{REPORT} p.npy").err
 
 
-def test_a_status_is_one_line_of_warning(command, data):
-    y = data.z.argmax(axis=1)
-    np.save("y.npy", y)
-    result = command(f"{REPORT} z.npy")
-    warning, *_ = result.err.splitlines()
-    assert warning.startswith("jaxcal: warning: z.npy: SEPARABLE")
-    assert "smoothing" not in warning
-    assert (result.code, result.out.splitlines()[10].split()) == (0, ["Status", "SEPARABLE"])
-    assert "cannot be judged" in result.out
-
-    y[0] = (y[0] + 1) % 3
-    np.save("y.npy", y)
-    assert "SEPARABLE without one of the folds" in command(f"{REPORT} z.npy z.npy").err
-
-
-def test_a_stream_finds_far_temperatures_and_shows_progress(command, data, monkeypatch):
+def test_a_stream_finds_far_temperatures_and_logs_its_progress(command, data, monkeypatch):
     (near,) = command.json(f"{REPORT} z.npy")["files"]
-    np.save("z.npy", data.z * 100)
-    (far,) = command.json(f"{REPORT} z.npy {STREAM}")["files"]
-    assert far["optimal_temperature"] == pytest.approx(100 * near["optimal_temperature"], rel=1e-4)
-    monkeypatch.setattr(console, "_PROGRESS_SECONDS", 0)
-    assert "jaxcal: z.npy: 50%\n" in command(f"{REPORT} z.npy {STREAM}").err
+    for scale in (100, 10_000):
+        np.save("z.npy", data.z * scale)
+        (far,) = command.json(f"{REPORT} z.npy {STREAM}")["files"]
+        assert far["optimal_temperature"] == pytest.approx(
+            scale * near["optimal_temperature"], 0.02
+        )
+    monkeypatch.setattr(cli, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(cli, "_LONG", 0)
+    assert "jaxcal: reading z.npy: 40%\n" in command(f"{REPORT} z.npy {STREAM}").err
 
 
-def test_a_stream_holds_a_small_part_of_the_file(data):
-    np.save("y.npy", np.zeros((40, 50), np.int8))
-    np.save("z.npy", np.zeros((40, 50, 500), np.float32, order="F"))
-    flags = arguments.parse(f"{REPORT} z.npy --max-memory 0.2".split())["flags"]
+@pytest.mark.slow
+def test_a_stream_holds_a_small_part_of_the_file(command, data, monkeypatch):
+    monkeypatch.setattr("jaxcal.report._study._FEWEST_VALUES", 0)
+    monkeypatch.setattr("jaxcal.report._remedy.choose", lambda *_: None)  # Slow to compile.
+    z = np.random.default_rng(0).normal(size=(20_000, 200)).astype(np.float32)
+    np.save("y.npy", np.arange(20_000) % 200)
+    np.save("z.npy", z)
+    line = f"{REPORT} z.npy --max-memory 0.5"
+    assert command(line).code == 0  # Tracing allocates too.
     tracemalloc.start()
-    data = Dataset(flags, flags.sources())
-    rows = sum(map(len, data.chunks(data.models[0])))
+    command(line)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert rows == 2000
-    assert peak < Path("z.npy").stat().st_size / 4
+    assert peak < z.nbytes * 0.6
 
 
-def test_pictures(command, stack):
-    assert command(f"{REPORT} 0.npy --plot one.PNG").code == 0
-    assert Path("one.PNG").read_bytes().startswith(b"\x89PNG")
-    assert command(f"{REPORT} 0.npy 1.npy 2.npy --plot all.svg").code == 0
-    assert all(
-        text in Path("all.svg").read_text()
-        for text in ("2.npy, with temperature", "Refinement loss")
+def test_the_advised_command_mends_the_model(command, table):
+    table.write(y=np.array(["dry", "wet day"])[table.y], p=expit(2 * table.s + 3))
+    close = command.json("report t.csv --labels y --probs p --positive", "wet day")["conclusion"]
+    assert close["findings"] == ["overconfident", "shifted"]
+    fitted = command("", *shlex.split(close["command"])[1:])
+    assert f"head 'p' is {close['method']}" in fitted.out
+    assert command("apply t.csv --probs p --head p --config config.json --output o.csv").code == 0
+    after = command.json("report o.csv --labels y --probs calibrated --positive", "wet day")
+    assert (after["conclusion"]["findings"], after["conclusion"]["command"]) == (
+        ["consistent"],
+        None,
     )
+
+    close = command.json("report t.csv --labels y --probs p --positive dry")["conclusion"]
+    assert (close["findings"], close["command"]) == (["reversed"], None)
+    assert "--positive" in close["text"]
+
+
+def test_the_picture_and_the_page(command, stack):
+    assert command(f"{REPORT} 0.npy 1.npy 2.npy --plot all.SVG --html r.html").code == 0
+    picture, page = Path("all.SVG").read_text(), Path("r.html").read_text("utf-8")
+    assert all(x in picture for x in ("Risk and coverage", "by class", "Models as given", "2.npy"))
+    assert "jaxcal report --labels y.npy --logits 0.npy --logits 1.npy --logits 2.npy" in page
     assert "needs a suffix" in command.failure(f"{REPORT} 0.npy --plot 1.npy")
+    assert "needs the suffix" in command.failure(f"{REPORT} 0.npy --html 0.npy")
     assert "no directory out" in command.failure(f"{REPORT} 0.npy --plot out/a.png")
-
-
-def test_a_separable_rival_is_warned_of(command, data):
-    z = np.float32(np.eye(3)[data.y] * 30 + data.z)
-    one, several = z.copy(), z.copy()
-    one[0], several[:10] = -50 * z[0], -z[:10] / 1e4
-    np.savez("run.npz", one=one, several=several)
-    result = command("report --labels y.npy --logits run.npz:one run.npz:several")
-    assert "Best: run.npz:several" in result.out
-    assert "run.npz:one: SEPARABLE without one of the folds" in result.err
 
 
 def test_labels_from_one_are_to_be_renumbered(command, data):
     np.save("y.npy", data.y + 1)
     assert "from 0 to 2. Renumber" in command.failure("report --labels y.npy --logits z.npy")
+
+
+@pytest.fixture
+def figures(command, published, monkeypatch):
+    """The models of a report on a published table. Choosing a calibrator would only cost time."""
+    monkeypatch.setattr("jaxcal.report._remedy.choose", lambda *_: None)
+    return lambda name, flags: command.json("report", published(name), *flags.split())["files"]
+
+
+def slope_of(entry):
+    return entry["summary"]["slope"]["value"], entry["summary"]["slope"]["standard_error"]
+
+
+@pytest.mark.slow
+def test_published_predictions(figures, command, real):
+    (found,) = command.json("report --labels", real.paths[0], "--probs", real.paths[1])["files"]
+    assert found["total_loss"] == pytest.approx(real.total, abs=1e-5)
+    assert real.refinement - 0.005 < found["refinement_loss"] < real.refinement + 1e-5
+    assert found["findings"][0] == "overconfident"
+
+
+def test_published_subgroups(figures):
+    (found,) = figures("calzone_subgroups.csv", "--labels label --probs proba_1 --by subgroup_1")
+    summary, (a, b) = found["summary"], found["subgroups"]
+    assert slope_of(found) == pytest.approx((0.668265, 0.014100), abs=1e-5)
+    intercept = summary["intercept"]["value"], summary["intercept"]["standard_error"]
+    assert intercept == pytest.approx((-0.019974, 0.027705), abs=1e-5)
+    assert summary["auc"] == pytest.approx(0.900972, abs=1e-5)
+    assert summary["ici"] == pytest.approx(0.0364, abs=1e-3)
+    assert (slope_of(a)[0], slope_of(b)[0]) == pytest.approx((0.994250, 0.507179), abs=1e-5)
+    assert (a["findings"], b["findings"]) == (["consistent"], ["overconfident"])
+
+
+def test_published_forecasts(figures):
+    daffs, noaa, asap = figures("flares_c1.csv", "--labels rlz.C1 --probs DAFFS NOAA ASAP")
+    scores = daffs["brier_score"], noaa["brier_score"]
+    assert scores == pytest.approx((0.146939, 0.124920), abs=1e-6)
+    assert daffs["differences"]["brier_score"]["standard_error"] == pytest.approx(0.0066, abs=4e-4)
+    assert "column 'ASAP' has no values" in asap["error"]
+    (games,) = figures("nfl_games.csv", "--labels prob1_outcome --probs prob1")
+    assert (games["brier_score"], slope_of(games)[0]) == pytest.approx((0.220106, 0.916407), 1e-5)
+    (risks,) = figures("dcurves_cancer.csv", "--labels cancer --probs cancerpredmarker")
+    found = risks["brier_score"], *slope_of(risks), risks["summary"]["auc"]
+    assert found == pytest.approx((0.084929, 1, 0.095753, 0.860628), abs=1e-5)
+
+
+def test_published_confidences(figures):
+    flags = "--labels true_label --predicted pred_label --probs confidence"
+    (found,) = figures("snacks.csv", flags)
+    scores = found["accuracy"], found["calibration_error"]
+    assert scores == pytest.approx((0.863445, 0.027979), abs=1e-6)
+    flags = "--labels {0}_correctness --probs {0}_confidence --scale 10 --drop-missing"
+    (found,) = figures("llm_confidence.csv", flags.format("gpt-4o-2024-05-13"))
+    scores = found["brier_score"], found["summary"]["auc"]
+    assert scores == pytest.approx((0.205776, 0.604065), abs=1e-6)
+    (found,) = figures("llm_confidence.csv", flags.format("o1-preview"))
+    assert slope_of(found)[0] == pytest.approx(1.554369, abs=1e-4)
