@@ -5,6 +5,7 @@ import pytest
 from scipy import optimize, special
 
 from jaxcal import Counts, Status
+from jaxcal._src.base.compilation import bounded_jit
 from jaxcal._src.inputs.reading import read_inputs
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.solvers.intercept import find_optimum_with_intercept
@@ -19,7 +20,7 @@ def prepared(y, z, w):
     return prepare(read_inputs(y, None, z, None if w is None else Counts(w)))
 
 
-@jax.jit
+@bounded_jit
 def solve_within(y, z, w, max_iter):
     return find_optimum_with_intercept(prepared(y, z, w), max_iter)
 

@@ -10,7 +10,7 @@ from jaxcal._src.base.status import Status
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Scalar
 from jaxcal._src.inputs.predictions import MASK_DEPTH
-from jaxcal._src.passes import calls
+from jaxcal._src.passes import calls, columns
 from jaxcal._src.protocol.calibrator import traced
 from jaxcal._src.solvers.logistic import Guard, Line, Problem, solve_logistic
 
@@ -43,8 +43,7 @@ def pose(targets: jax.Array, logits: jax.Array, weights: jax.Array, l2: Scalar) 
     s, w = finite(logits), weights * ratio(1, jnp.sum(weights))
     # A row whose wrong class is masked has no loss at any positive slope.
     ordinary = jnp.where(jnp.abs(s) < MASK_DEPTH, w, 0)
-    size = jnp.sum(jnp.where(ordinary > 0, ordinary * jnp.abs(s), 0))
-    typical = ratio(size, jnp.sum(ordinary))
+    typical = ratio(*columns.totals(jnp.where(ordinary > 0, ordinary * jnp.abs(s), 0), ordinary))
     depth = jnp.where(typical > 0, jnp.maximum(MASK_DEPTH, _MASK_RATIO * typical), _CERTAIN)
     idle = (jnp.abs(s) >= depth) & (targets == (s > 0))
     return Problem(jnp.where(idle, 0, s), targets, jnp.where(idle, 0, w), jnp.asarray(l2, s.dtype))
@@ -67,7 +66,7 @@ def solve(posed: Problem, rows: jax.Array, max_iter: Scalar, guard: Guard | None
     line = solve_logistic(problem, valid, jnp.asarray(max_iter), guard)
     if problem.lower is not None:
         flat = (line.status == Status.NOT_RISING) & jnp.all(jnp.asarray(problem.lower) >= 0)
-        rate = ratio(jnp.sum(problem.weights * problem.targets), jnp.sum(problem.weights))
+        rate = ratio(*columns.totals(problem.weights * problem.targets, problem.weights))
         least = jnp.maximum(0.5 / (rows + 1), 1e-6)  # An absent class counts as half a row.
         level = jax.scipy.special.logit(jnp.clip(rate, least, 1 - least))
         line = line._replace(a=jnp.where(flat, 0, line.a), b=jnp.where(flat, level, line.b))

@@ -15,13 +15,13 @@ from jax import lax
 
 from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.passes import reductions
-from jaxcal._src.passes.reductions import SUM, Reduction, Terms
+from jaxcal._src.passes.reductions import MAX, SUM, Reduction, Terms
 
 Operands = Sequence[jax.Array]
 
 _FOLD = 4  # A CPU stops vectorising costly terms if more are unrolled.
 _BLOCK_ELEMENTS = 2**21
-_SMALL = 2**15  # Up to so many elements, it is compiling that takes the time.
+_SMALL = 2**15
 
 
 def sum_rows(
@@ -33,7 +33,9 @@ def sum_rows(
     def of_block(reduce: reductions.Reducer, *block: jax.Array) -> list[jax.Array]:
         return reduce(terms, (SUM,) * count, *block, *by_class)
 
-    if plain or _is_small(by_row[0]):
+    if not plain and is_small(by_row[0]):
+        return list(jnp.sum(jnp.stack(terms(*by_row, *by_class)), axis=2))
+    if plain:
         return of_block(reductions.reduce_plainly, *by_row)
     return reductions.map_blocks(of_block, *by_row)
 
@@ -56,14 +58,45 @@ def reduce_columns(
 
     if plain or not reductions.tuned_for_cpu() or not is_fixed(by_row[0].shape):
         return plainly(*by_row)
-    if _is_small(by_row[0]) or len(by_row[0]) < _FOLD:
+    if is_small(by_row[0]) or len(by_row[0]) < _FOLD:
         return how.along(jnp.stack(terms(*by_row, *by_class)), axis=1)
     return lax.platform_dependent(
         *by_row, cpu=lambda *rows: _in_blocks(folded, how, rows), default=plainly
     )
 
 
-def _is_small(table: jax.Array) -> bool:
+def totals(*vectors: jax.Array) -> jax.Array:
+    """The sum of each vector. A CPU compiles four kernels for a sum, none for a product."""
+    if not is_small(vectors[0]):
+        return jnp.stack([jnp.sum(x) for x in vectors])
+    # XLA would turn a product with one row back into a sum.
+    ones = jnp.ones_like(vectors[0])
+    return jnp.matmul(jnp.stack([*vectors, ones]), ones, precision="highest")[:-1]
+
+
+def sum_terms(terms: Terms, *vectors: jax.Array, plain: bool = False) -> list[jax.Array]:
+    """The sum of each elementwise term of some vectors, in one read of them."""
+    found = terms(*vectors)
+    if plain or is_small(vectors[0]):
+        return list(totals(*found))
+    return reductions.reduce_last(terms, (SUM,) * len(found), *vectors, fold=_FOLD)
+
+
+def maxima(terms: Terms, *vectors: jax.Array) -> list[jax.Array]:
+    """The greatest of each of two or more elementwise terms. It has no derivative."""
+    found = terms(*vectors)
+    if is_small(vectors[0]) and reductions.tuned_for_cpu():
+        return _together(found, MAX)
+    return reductions.reduce_last(terms, (MAX,) * len(found), *vectors, fold=_FOLD)
+
+
+def _together(parts: Sequence[jax.Array], how: Reduction) -> list[jax.Array]:
+    start = [np.array(how.identity, x.dtype) for x in parts]
+    return lax.reduce(list(parts), start, lambda a, b: list(map(how.combine, a, b)), (0,))
+
+
+def is_small(table: jax.Array) -> bool:
+    """Whether it is compiling, not running, that takes the time."""
     return is_fixed(table.shape) and table.size <= _SMALL
 
 
@@ -72,10 +105,6 @@ def _in_blocks(terms: Terms, how: Reduction, operands: Operands) -> jax.Array:
     blocks = max(math.ceil(rows * columns / _BLOCK_ELEMENTS), 2 if rows % _FOLD else 1)
     size = math.ceil(rows / (blocks * _FOLD)) * _FOLD
 
-    def together(parts: Sequence[jax.Array]) -> list[jax.Array]:
-        start = [np.array(how.identity, x.dtype) for x in parts]
-        return lax.reduce(list(parts), start, lambda a, b: list(map(how.combine, a, b)), (0,))
-
     def of_block(first: jax.Array | np.int32) -> jax.Array:
         start = jnp.minimum(first, rows - size)  # The last block overlaps the one before.
         parts = (reductions.cut(x, start, size).reshape(_FOLD, size // _FOLD, -1) for x in operands)
@@ -83,9 +112,9 @@ def _in_blocks(terms: Terms, how: Reduction, operands: Operands) -> jax.Array:
         if rows % size:
             is_new = (start + jnp.arange(size) >= first).reshape(_FOLD, -1, 1)
             found = [jnp.where(is_new, x, how.identity) for x in found]
-        partial = together(found)
+        partial = _together(found, how)
         if how is not SUM:
-            return jnp.stack(together(partial))
+            return jnp.stack(_together(partial, how))
         # A product is several times as fast as XLA's sum over a leading axis.
         return jnp.stack([jnp.ones(len(x), x.dtype) @ x for x in partial])
 

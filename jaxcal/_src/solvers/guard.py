@@ -7,7 +7,10 @@ their labels, so an accurate model keeps its confidence.
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
+
+from jaxcal._src.passes import columns
 
 _NEAREST = 20
 _ENOUGH = 1e3  # The information on the logarithm of a slope that is known to within 3%.
@@ -27,7 +30,8 @@ def nearest_rows(distance: jax.Array, counts: jax.Array) -> jax.Array:
     """
     distance = jnp.where(counts > 0, distance, jnp.inf)
     nearness, rows = lax.top_k(-jnp.pad(distance, (0, _NEAREST), constant_values=jnp.inf), _NEAREST)
-    so_far = jnp.cumsum(jnp.where(nearness > -jnp.inf, counts.at[rows].get(mode="clip"), 0))
+    nearest = jnp.where(nearness > -jnp.inf, counts.at[rows].get(mode="clip"), 0)
+    so_far = jnp.sum(jnp.where(np.tri(_NEAREST, dtype=bool), nearest[None], 0), axis=1)
     wanted = jnp.minimum(so_far[-1], _NEAREST) * jnp.array([[0], [0.4999], [0.9999]], counts.dtype)
     radii = -jnp.max(jnp.where(so_far[None] >= wanted, nearness[None], -jnp.inf), axis=1)
     least, middle, last = radii * (1 + 1e-5) + 1e-6
@@ -39,7 +43,9 @@ def nearest_rows(distance: jax.Array, counts: jax.Array) -> jax.Array:
 
 def moved(nearest: jax.Array, counts: jax.Array) -> jax.Array:
     """The fraction of each row's label that moves."""
-    return jnp.where(nearest, 0.5 / jnp.maximum(jnp.sum(jnp.where(nearest, counts, 0)), 2), 0)
+    return jnp.where(
+        nearest, 0.5 / jnp.maximum(columns.totals(jnp.where(nearest, counts, 0))[0], 2), 0
+    )
 
 
 def softened(targets: jax.Array, nearest: jax.Array, counts: jax.Array) -> jax.Array:

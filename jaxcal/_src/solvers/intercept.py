@@ -121,13 +121,8 @@ def find_earned_intercept(samples: Samples, max_iter: int | jax.Array = 100) -> 
         return unshifted
     evidence = shift.score_test(samples, plain.beta)
     is_shifted = samples.valid & (evidence.excess > 2 * evidence.deviation)
-
-    def fit() -> InterceptOptimum:
-        # Under vmap both branches run, and `is_shifted` still spares the search.
-        found = _fit_shrunk(samples, plain, evidence, is_shifted, max_iter)
-        return newton.varying_with(found, samples)
-
-    return lax.cond(is_shifted, fit, lambda: newton.varying_with(unshifted, samples))
+    fit = functools.partial(_fit_shrunk, samples, plain, evidence, is_shifted, max_iter)
+    return newton.when(is_shifted, fit, unshifted, samples)
 
 
 def _fit_shrunk(
@@ -158,15 +153,13 @@ def _fit_shrunk(
         return guard.is_needed(minimum.extra.information * rows)
 
     def refit(last: _Round) -> _Round:
-        point = last.minimum.point
-        boundary = lax.cond(
-            needs_guard(last.minimum),
-            lambda: newton.varying_with(constant.data.boundary(point, rows), last),
-            lambda: last.boundary,
-        )
+        # Under vmap, the loop also runs for the members that have ended.
+        point, is_active = last.minimum.point, last.rounds_left > 0
+        find = functools.partial(constant.data.boundary, point, rows)
+        boundary = newton.when(is_active & needs_guard(last.minimum), find, last.boundary, last)
         this = last._replace(penalty=last.next_penalty, boundary=boundary)
         problem = revised(constant, rows, this)
-        minimum = _search(problem, point, active, max_iter, 2e-2)
+        minimum = _search(problem, point, is_active, max_iter, 2e-2)
         bias, variance = _penalised_bias(problem, minimum.point), variances(minimum)
         wanted = _best_penalty(bias, variance, this.penalty)
         change = jnp.max(jnp.abs(bias * (wanted - this.penalty)) / (variance + wanted))
@@ -280,16 +273,16 @@ def _search(
 def _newton_step(problem: _Problem, point: Point) -> Point:
     """The step in plain code, for derivatives."""
 
-    def expand(problem: _Problem, at: tuple[jax.Array, jax.Array]) -> Expansion:
-        there = Point(*at, point.centre)
-        return _with_penalty(problem, there, problem.data.expand(there, plain=True))
+    def expand(problem: _Problem, point: Point) -> Expansion:
+        return _with_penalty(problem, point, problem.data.expand(point, plain=True))
 
-    def gradient(at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        found = expand(problem, at)
-        return found.slope, found.gradient
+    def multiply(by: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        levels = near.diagonal * by[1] if near.hessian is None else near.hessian(by[1][None])[0]
+        beta = near.curvature * by[0] + jnp.sum(near.coupling * by[1])
+        return beta, near.coupling * by[0] + levels
 
-    at, tolerance = point[:2], 1e3 * float(jnp.finfo(point.beta.dtype).eps) ** 1.15
-    here = expand(*lax.stop_gradient((problem, at)))
+    near, here = expand(problem, point), expand(*lax.stop_gradient((problem, point)))
+    tolerance = 1e3 * float(jnp.finfo(point.beta.dtype).eps) ** 1.15
     (tilt,) = _solve_levels(here, here.coupling[None], tolerance)
 
     def divide(_: Any, by: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -298,10 +291,8 @@ def _newton_step(problem: _Problem, point: Point) -> Point:
         return d_beta, _solve_levels(here, by[1][None], tolerance)[0] - tilt * d_beta
 
     # The gradient is 0 here but for rounding. Making it exactly so spares a solve.
-    push = jax.tree.map(lambda g: lax.stop_gradient(g) - g, gradient(at))
-    step = lax.custom_linear_solve(
-        lambda v: jax.jvp(gradient, (at,), (v,))[1], push, divide, symmetric=True
-    )
+    push = tuple(lax.stop_gradient(g) - g for g in (near.slope, near.gradient))
+    step = lax.custom_linear_solve(multiply, push, divide, symmetric=True)
     return Point(*step, jnp.zeros_like(point.centre))
 
 

@@ -18,7 +18,7 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, reductions
 from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.ranking import sum_by_bin
-from jaxcal._src.passes.reductions import MAX, SUM
+from jaxcal._src.passes.reductions import MAX
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.passes.survey import mask_depth
@@ -101,14 +101,13 @@ class TwoClasses(NamedTuple):
 
     def expand(self, point: Point, plain: bool) -> Expansion:
         """One pass over the rows, which can be differentiated if it is `plain`."""
-        reduce = reductions.reduce_plainly if plain else reductions.reduce_last
 
         def terms(x: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
             x = x - point.centre[0]
             loss, g, h = logistic_terms(point.beta * x + point.level[0], t, w)
             return [loss, g * x, h * x * x, g, h * x, h]
 
-        loss, slope, curvature, g, hx, h = reduce(terms, (SUM,) * 6, *self[:3], fold=4)
+        loss, slope, curvature, g, hx, h = columns.sum_terms(terms, *self[:3], plain=plain)
         return Expansion(loss, slope, curvature, g[None], hx[None], h[None], None, self.separated)
 
     def boundary(self, point: Point, rows: jax.Array) -> Boundary:
@@ -164,7 +163,7 @@ class ManyClasses(NamedTuple):
         moved = self.weights * guard.moved(nearest, rows * self.weights)
         change = jnp.where(nearest, pick(self.x, rivals), 0)
         spilt = self.spilt.at[jnp.append(rivals, self.labels)].add(jnp.append(moved, -moved))
-        return self._replace(spilt=spilt, spilt_x=self.spilt_x + jnp.sum(moved * change))
+        return self._replace(spilt=spilt, spilt_x=self.spilt_x + columns.totals(moved * change)[0])
 
     def _rivals(self, point: Point) -> jax.Array:
         """The fitted logits, less the label's."""
@@ -212,8 +211,9 @@ class ManyClasses(NamedTuple):
 
         spilt_x = self.spilt_x - jnp.sum(self.spilt * point.centre)
         spilt_u = point.beta * spilt_x + jnp.sum(self.spilt * point.level)
-        terms = [top + log1p(rest + (own - 1)), mean, jnp.maximum(second * scale - mean**2, 0)]
-        loss, slope, curvature = (jnp.sum(w * term) for term in terms)
+        variance = jnp.maximum(second * scale - mean**2, 0)
+        terms = top + log1p(rest + (own - 1)), mean, variance, jnp.where(rival < 0, 0, 1)
+        loss, slope, curvature, mistakes = columns.totals(*(w * term for term in terms))
         return Expansion(
             loss=loss - spilt_u,
             slope=slope - spilt_x,
@@ -222,7 +222,7 @@ class ManyClasses(NamedTuple):
             coupling=coupling,
             diagonal=diagonal,
             hessian=hessian,
-            separated=self.pure & jnp.all((rival < 0) | (w == 0)),
+            separated=self.pure & (mistakes == 0),
         )
 
 
@@ -238,7 +238,8 @@ def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | M
 def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses, Frame]:
     s, t, w = (x.ravel() for x in (samples.predictions.logits(), samples.outcomes(), samples.share))
     s = jnp.clip(s, jnp.finfo(s.dtype).min / 4, jnp.finfo(s.dtype).max / 4)
-    depth = mask_depth(lax.stop_gradient(jnp.sum(w * jnp.where(s >= 0, (1 - t) * s, -t * s))))
+    (margin,) = columns.totals(w * jnp.where(s >= 0, (1 - t) * s, -t * s))
+    depth = mask_depth(lax.stop_gradient(margin))
     w = jnp.where(jnp.abs(s) < depth, w, 0)
     high_0, low_0, high_1, low_1 = extremes(*lax.stop_gradient((s, t, w)))
     high, low = jnp.maximum(high_0, high_1), jnp.minimum(low_0, low_1)
@@ -259,7 +260,7 @@ def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
     else:
         labels = samples.labels.ravel()
         counts, at_labels = jax.ops.segment_sum(w, labels, classes), pick(z, labels) - top[:, 0]
-    depth = mask_depth(lax.stop_gradient(-jnp.sum(w * at_labels)))
+    depth = mask_depth(lax.stop_gradient(-columns.totals(w * at_labels)[0]))
 
     def ends(z: jax.Array, top: jax.Array, w: jax.Array) -> list[jax.Array]:
         d = below(z, top)

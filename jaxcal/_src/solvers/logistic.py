@@ -14,7 +14,7 @@ from jax import lax
 
 from jaxcal._src.base.numerics import LOSS_SLACK, ratio
 from jaxcal._src.base.status import Status
-from jaxcal._src.passes import reductions
+from jaxcal._src.passes import columns, reductions
 from jaxcal._src.solvers import guard, newton
 from jaxcal._src.solvers.bounded_step import dot, minimise_above, minimise_holding
 from jaxcal._src.solvers.logistic_model import Expansion, Overview, Point, Problem, expand, inspect
@@ -140,16 +140,17 @@ def _fit_twice(
 
     def nearest_to(point: Point) -> jax.Array:
         u = dot(point.a, problem.table(problem.scores) - point.centre[:, None]) + point.level
-        return no_rows | guard.nearest_rows(jnp.abs(u), rows * problem.weights)
+        return guard.nearest_rows(jnp.abs(u), rows * problem.weights)
 
     def fit(state: tuple[newton.Minimum, jax.Array, jax.Array]) -> tuple[Any, ...]:
         last, _, fits_left = state
         is_first = fits_left == 2
-        nearest = lax.cond(is_first, lambda: no_rows, lambda: nearest_to(last.point))
+        nearest = newton.when(fits_left == 1, lambda: nearest_to(last.point), no_rows, state)
         # Separated classes leave the first fit saturated, which is a poor start.
         last = last._replace(converged=last.converged & (is_first | ~overview.separated))
         known = overview._replace(separated=overview.separated & is_first)
-        found = _fit(_softened(problem, nearest, rows), known, ends, valid, max_iter, last)
+        is_active = valid & (fits_left > 0)  # Under vmap, the loop runs until all members end.
+        found = _fit(_softened(problem, nearest, rows), known, ends, is_active, max_iter, last)
         again = overview.separated | (options.always & guard.is_needed(rows * found.extra))
         return found, nearest, jnp.where(again & valid, fits_left - 1, 0)
 
@@ -194,7 +195,7 @@ def _fit(
         return Point(a, point.level + step.level, point.centre)
 
     # No row is saturated on the flat curve at the base rate.
-    mean = jnp.sum(problem.weights * problem.targets)
+    (mean,) = columns.totals(problem.weights * problem.targets)
     level = jax.scipy.special.logit(jnp.clip(mean, 1e-4, 1 - 1e-4))
     centre = problem.table(jnp.clip(overview.mean_score, overview.low, overview.high)[None])[:, 0]
     flat = Point(jnp.maximum(lower, 0), level, centre)

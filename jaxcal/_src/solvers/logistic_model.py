@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.base.numerics import ratio
-from jaxcal._src.passes import reductions
-from jaxcal._src.passes.reductions import MAX, SUM
+from jaxcal._src.passes import columns, reductions
+from jaxcal._src.passes.reductions import SUM
 from jaxcal._src.solvers.bounded_step import Quadratic, dot
 
 _FOLD = 2  # A CPU stops vectorising these terms if more are unrolled.
@@ -58,12 +58,12 @@ class Problem(NamedTuple):
     def pull_on_b(self) -> jax.Array:
         return self.penalty if self.intercept_penalty is None else self.intercept_penalty
 
-    def columns(self, scores: jax.Array) -> Sequence[jax.Array] | jax.Array:
+    def evaluate(self, scores: jax.Array) -> Sequence[jax.Array] | jax.Array:
         return (scores,) if self.features is None else self.features(scores)
 
     def table(self, scores: jax.Array) -> jax.Array:
         """The features of a vector of scores, one feature a row."""
-        return jnp.asarray(self.columns(scores))
+        return jnp.asarray(self.evaluate(scores))
 
     def bounds(self, like: jax.Array) -> jax.Array:
         return jnp.full_like(like, -jnp.inf if self.lower is None else self.lower)
@@ -125,7 +125,7 @@ def extremes(scores: jax.Array, targets: jax.Array, weights: jax.Array) -> list[
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
         return [jnp.where((w > 0) & has, x, -jnp.inf) for has in (t < 1, t > 0) for x in (s, -s)]
 
-    found = reductions.reduce_last(terms, (MAX,) * 4, scores, targets, weights, fold=4)
+    found = columns.maxima(terms, scores, targets, weights)
     return [found[0], -found[1], found[2], -found[3]]
 
 
@@ -139,9 +139,7 @@ def inspect(problem: Problem) -> Overview:
         tied = jnp.where(s == jnp.where(rising, high_0, high_1), w, 0)
         return [tied * t, tied * (1 - t), w * s]
 
-    ones, zeros, mean_score = _in_blocks(
-        lambda block, reduce: reduce(shares, (SUM,) * 3, *block[:3], fold=_FOLD), problem
-    )
+    ones, zeros, mean_score = columns.sum_terms(shares, *problem[:3])
     entr = jax.scipy.special.entr
     return Overview(
         jnp.where(low <= high, low, 0),
@@ -155,10 +153,13 @@ def inspect(problem: Problem) -> Overview:
 
 def expand(problem: Problem, point: Point, *, differentiable: bool = False) -> Expansion:
     """Expands the objective at `point`, in one pass."""
-    few = isinstance(jax.eval_shape(Problem.columns, problem, problem.scores), tuple)
-    sums = functools.partial(_sum_terms if few else _multiply, point)
+    is_small = columns.is_small(problem.scores)
+    few = isinstance(jax.eval_shape(Problem.evaluate, problem, problem.scores), tuple)
+    sums = functools.partial(_sum_terms if few and not is_small else _multiply, point)
     loss, g0, h0, g1, h1, h2 = (
-        sums(problem, reductions.reduce_plainly) if differentiable else _in_blocks(sums, problem)
+        sums(problem, reductions.reduce_plainly)
+        if differentiable or is_small
+        else _in_blocks(sums, problem)
     )
     on_a, on_b, b = problem.penalty, problem.pull_on_b, point.intercept()
     # Eliminating the level leaves sums of positive terms, where a determinant would cancel.
@@ -218,7 +219,7 @@ def _sum_terms(point: Point, problem: Problem, reduce: reductions.Reducer) -> li
     pairs = [(i, j) for i in range(size) for j in range(i + 1)]
 
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        xs = [f - point.centre[j] for j, f in enumerate(problem.columns(s))]
+        xs = [f - point.centre[j] for j, f in enumerate(problem.evaluate(s))]
         u = sum((point.a[j] * x for j, x in enumerate(xs)), point.level)
         loss, residual, curvature = logistic_terms(u, t, w)
         linear = [factor * x for factor in (residual, curvature) for x in xs]
@@ -231,10 +232,13 @@ def _sum_terms(point: Point, problem: Problem, reduce: reductions.Reducer) -> li
 
 
 def _multiply(point: Point, problem: Problem, _: reductions.Reducer) -> list[jax.Array]:
-    """The sums over many features, as matrix products."""
+    """The sums over many features or few rows, as one matrix product."""
     x = problem.table(problem.scores) - point.centre[:, None]
-    loss, residual, curvature = logistic_terms(dot(point.a, x) + point.level, *problem[1:3])
-    curved = curvature[None] * x
-    totals = [jnp.sum(term) for term in (loss, residual, curvature)]
-    square = jnp.matmul(curved, x.T, precision="highest")
-    return [*totals, jnp.sum(residual[None] * x, axis=1), jnp.sum(curved, axis=1), square]
+    u = dot(point.a, x) + point.level
+    terms = jnp.stack(logistic_terms(u, *problem[1:3]))
+    left, right = (
+        jnp.concatenate([terms, terms[2:] * x]),
+        jnp.pad(x, ((1, 0), (0, 0)), constant_values=1),
+    )
+    sums = jnp.matmul(left, right.T, precision="highest")
+    return [*sums[:3, 0], sums[1, 1:], sums[2, 1:], sums[3:, 1:]]

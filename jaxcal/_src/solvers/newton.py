@@ -50,6 +50,28 @@ def either(condition: jax.Array, first: T, second: T) -> T:
     return jax.tree.map(lambda x, y: jnp.where(condition, x, y), first, second)
 
 
+def when(condition: jax.Array, compute: Callable[[], T], otherwise: T, data: Any) -> T:
+    """`compute()`, which reads `data`, if `condition` holds.
+
+    Under `vmap` a plain `lax.cond` runs both branches. This one is skipped unless a member of the
+    batch needs it.
+    """
+    found = lax.cond(
+        _in_any_member(condition),
+        lambda: varying_with(compute(), (otherwise, data)),
+        lambda: varying_with(otherwise, data),
+    )
+    return either(condition, found, otherwise)
+
+
+@jax.custom_batching.custom_vmap
+def _in_any_member(condition: jax.Array) -> jax.Array:
+    return condition
+
+
+_in_any_member.def_vmap(lambda _size, _batched, each: (_in_any_member(jnp.any(each)), False))
+
+
 def add(point: T, step: T) -> T:
     """The plain move."""
     return jax.tree.map(jnp.add, point, step)

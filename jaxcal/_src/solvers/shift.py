@@ -13,10 +13,9 @@ from jax import lax
 from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import Samples
-from jaxcal._src.passes import columns, reductions, softmax, tiles
+from jaxcal._src.passes import columns, tiles
 from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.ranking import sum_by_bin
-from jaxcal._src.passes.reductions import SUM
 from jaxcal._src.passes.summary import pick
 from jaxcal._src.solvers.temperature import Optimum
 
@@ -106,11 +105,7 @@ def _sum_two(samples: Samples, beta: jax.Array) -> _Sums:
         return [w * x for x in (g * u, h * u * u, g, h * u, h, t, 1 - t)]
 
     rows = [x.ravel() for x in (samples.predictions.logits(), samples.outcomes(), samples.weights)]
-    if softmax.is_many(samples.weights):
-        sums = reductions.reduce_last(terms, (SUM,) * 7, *rows, fold=4)
-    else:
-        sums = list(jnp.sum(jnp.stack(terms(*rows)), axis=1))
-    slope, curvature, gradient, coupling, variance, ones, zeros = sums
+    slope, curvature, gradient, coupling, variance, ones, zeros = columns.sum_terms(terms, *rows)
     return _Sums(slope, curvature, gradient, coupling, variance, variance, (ones > 0) & (zeros > 0))
 
 
@@ -138,6 +133,6 @@ def _sum_many(samples: Samples, beta: jax.Array) -> _Sums:
     total, first, second = (x[:, None] for x in columns.sum_rows(moments, [z, own]))
     mean = first / total
     expected, coupling, variance = columns.reduce_columns(by_class, [z, own, w, 1 / total, mean])
-    slope, curvature = jnp.sum(w * mean), jnp.sum(w * (second / total - mean**2))
+    slope, curvature = columns.totals((w * mean)[:, 0], (w * (second / total - mean**2))[:, 0])
     is_mixed = jnp.sum(counts > 0) > 1
     return _Sums(slope, curvature, expected - counts, coupling, variance, expected, is_mixed)
