@@ -1,7 +1,8 @@
-"""The cost of an intercept: beside Platt on two classes, and a temperature alone on more."""
+"""The cost of an intercept, beside a temperature alone on the same logits."""
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -10,37 +11,44 @@ import jaxcal
 from benchmarks import harness
 from benchmarks.harness import Row, Tables
 
-with_intercept = functools.partial(jaxcal.fit_temperature, intercept=True)
+# The rows, the classes and the standard deviations of the classes' shifts. With one row to 125
+# classes, only a large shift can be seen.
+FULL = [(1_000_000, 2, (0, 1)), (10_000, 100, (0, 1)), (256, 32_000, (0, 1, 8))]
+QUICK = [(500, 2, (0, 1))]
 
 
-def beside(y: jax.Array, z: jax.Array, name: str, other: Callable[..., jaxcal.Calibrator]) -> Row:
-    """Both fits under jit, on the same logits."""
-    ours, theirs = (jax.jit(fit) for fit in (with_intercept, other))
-    contenders = {"ours": lambda: ours(y, logits=z), "theirs": lambda: theirs(y, logits=z)}
-    (first, fitted), (first_theirs, rival) = map(harness.once, contenders.values())
-    harness.agree("status", fitted.status, jaxcal.Status.OK, 0)
-    if z.ndim == 1:
-        harness.agree(name, fitted(logits=z[:100]), rival(logits=z[:100]), 1e-3)
-    ms = harness.race(contenders)
-    return {
-        "Input": "×".join(f"{size:,}" for size in z.shape),
-        "ms": ms["ours"],
-        "First call s": first,
-        "Temporaries": harness.temporaries(ours.lower(y, logits=z).compile(), z),
-        "Beside": name,
-        "Its ms": ms["theirs"],
-        "Its first call s": first_theirs,
-        "Ratio": ms["ours"] / ms["theirs"],
-    }
+def beside(function: Callable[..., Any], n: int, k: int, shifts: tuple[int, ...]) -> list[Row]:
+    """`function` under jit, with an intercept and without, on logits under each shift."""
+    ours, plain = jax.jit(functools.partial(function, intercept=True)), jax.jit(function)
+    y, z = harness.overconfident(n, k)
+    z, noise = (z[:, 1] - z[:, 0], 1) if k == 2 else (z, np.random.default_rng(0).normal(size=k))
+    rows = []
+    for size in shifts:
+        logits = z + np.float32(size * noise)
+        contenders = {
+            name: functools.partial(f, y, logits=logits)
+            for name, f in {"ours": ours, "plain": plain}.items()
+        }
+        (first, found), (first_plain, _) = map(harness.once, contenders.values())
+        is_fit = isinstance(found, jaxcal.Affine)
+        harness.agree("status", found.status if is_fit else found["status"], jaxcal.Status.OK, 0)
+        ms = harness.race(contenders)
+        rows.append({
+            "Input": f"{n:,}×{k:,}",
+            "Shift": size,
+            "Intercept fitted": "yes" if not is_fit or np.any(found.bias) else "no",
+            "ms": ms["ours"],
+            "Temperature ms": ms["plain"],
+            "Ratio": ms["ours"] / ms["plain"],
+            "First call s": first if size == shifts[0] else None,
+            "Temperature's first call s": first_plain if size == shifts[0] else None,
+        })  # fmt: skip
+    return rows
 
 
 def run(quick: bool) -> Tables:
-    rows = [
-        beside(*jax.device_put(harness.binary(n)), "Platt", jaxcal.fit_platt)
-        for n in ([500] if quick else [10_000, 1_000_000])
-    ]
-    for n, k in [] if quick else [(10_000, 100), (256, 32_000)]:
-        y, z = harness.overconfident(n, k)
-        z += np.random.default_rng(0).standard_normal(k, np.float32)
-        rows.append(beside(y, z, "a temperature alone", jaxcal.fit_temperature))
-    yield "A temperature with an intercept", rows
+    shapes = QUICK if quick else FULL
+    rows = [row for shape in shapes for row in beside(jaxcal.fit_temperature, *shape)]
+    yield "The intercept that the data earn: fit_temperature(intercept=True)", rows
+    rows = [row for n, k, _ in shapes for row in beside(jaxcal.loss_decomposition, n, k, (1,))]
+    yield "The exact intercept: loss_decomposition(intercept=True)", rows
