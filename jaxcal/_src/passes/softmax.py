@@ -94,7 +94,7 @@ class ClassRows(NamedTuple):
 
     def totals(self) -> Totals:
         margin = self.found.margin
-        per_row = [self.losses(), margin, (margin > 0) * 1.0, jnp.log(self.found.ties)]
+        per_row = [self.losses(), margin, jnp.sign(margin), jnp.log(self.found.ties)]
         return Totals(*weighted_sums(per_row, self.weights))
 
     def cumulants(self, beta: jax.Array, count: int = 5) -> jax.Array:
