@@ -46,8 +46,8 @@ def register_record(cls: type, log: type | None = None) -> None:
     module = "jaxcal" if cls.__module__.startswith("jaxcal._src.") else cls.__module__
     _tell_export(cls, cls, f"{module}.{cls.__qualname__}")
     if flax is not None:
-        pair = (functools.partial(f, log) for f in (_to_state_dict, _from_state_dict))
-        flax.register_serialization_state(cls, *pair, override=True)
+        save, restore = (functools.partial(f, log) for f in (_to_state_dict, _from_state_dict))
+        flax.register_serialization_state(cls, save, restore, override=True)
 
 
 def register_old_name(cls: type, name: str) -> None:

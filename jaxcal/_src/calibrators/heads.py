@@ -61,7 +61,7 @@ def fit_heads(
     """
     inputs = {name: _read_head(name, head) for name, head in heads.items()}
     options = curves.options(l2, max_iter) | traced(smoothing=smoothing)
-    fits = {}
+    fits: dict[str, _Fitted] = {}
     for names in _batches(inputs):
         batch = compiled(_fit_batch, _stack([inputs[name] for name in names]), options)
         fits.update(zip(names, _unstack(batch, len(names)), strict=True))

@@ -175,7 +175,8 @@ def fit_temperature(
     numbers = arguments.number(init_temp, "init_temp"), arguments.number(max_iter, "max_iter")
     eps = None if eps is None else floors.check(eps)
     options: Any = {"eps": eps, "guard": bool(guard), "intercept": intercept}
-    return calls.run(_fit, inputs, smoothing, *numbers, **options)
+    zeros = eps is None and floors.may_have_zeros(inputs.predictions)
+    return calls.run(_fit, inputs, smoothing, *numbers, zeros=zeros, **options)
 
 
 def fit_samples(samples: Samples, *, intercept: bool = False) -> Temperature | Affine:
@@ -192,13 +193,14 @@ def _fit(
     eps: float | None,
     guard: bool,
     intercept: bool,
+    zeros: bool = True,
 ) -> calls.Flagged:
     """`Temperature.fit` without one-hot targets, so that it is quicker and takes `Projected`."""
     given = EPS if eps is None else eps
-    samples, floor = floors.settle(samples, given, learn=eps is None, clip=False)
+    samples, floor = floors.settle(samples, given, learn=eps is None, clip=False, zeros=zeros)
     if intercept:
         solve = find_earned_intercept if guard else find_optimum_with_intercept
-        found = solve(samples, 2 * max_iter)
+        found = solve(samples, 2 * jnp.asarray(max_iter))
         shifted = affine.with_intercept(1 / found.beta, found.bias, found.status, floor)
         return calls.Flagged(with_layout(shifted, samples.raw.columns), {})
     optimum, cautions = _solve(samples, init_temp, max_iter, guard=guard)

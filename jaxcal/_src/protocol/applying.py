@@ -31,7 +31,7 @@ class Map(Protocol):
     def _calibrate(self, predictions: Predictions) -> Predictions: ...
 
 
-def apply(calibrator: Map, predictions: Predictions, output: Callable[[Predictions], T]) -> T:
+def apply(calibrator: Map, predictions: Predictions, output: Callable[[Predictions], Any]) -> Any:
     """The `output` of the calibrated predictions, in the caller's layout.
 
     A batch of calibrators has a member for each index of the first sample axes.

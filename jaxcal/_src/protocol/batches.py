@@ -32,7 +32,7 @@ def padded_size(predictions: Predictions) -> int | None:
     return None if size == 1 or size in rows else size
 
 
-def pad(array: Any, axes: int, size: int) -> np.ndarray:
+def pad(array: Any, axes: int, size: int) -> Any:
     """As `padding.pad_rows`."""
     if axes == 1 and array.size < _SMALL:
         return np.asarray(array).take(np.arange(size), axis=0, mode="clip")

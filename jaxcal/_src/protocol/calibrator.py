@@ -217,7 +217,8 @@ class Calibrator(Record):
         traced = {key: x for key, x in options.items() if isinstance(x, jax.Array | np.ndarray)}
         fixed = tuple(item for item in options.items() if item[0] not in traced)
         eps = None if eps is None else floors.check(eps)
-        return calls.run(fit_samples, inputs, traced, cls=cls, fixed=fixed, eps=eps)
+        zeros = cls.learns_eps and eps is None and floors.may_have_zeros(inputs.predictions)
+        return calls.run(fit_samples, inputs, traced, cls=cls, fixed=fixed, eps=eps, zeros=zeros)
 
     @classmethod
     def register(
@@ -350,14 +351,16 @@ def fit_samples(
     cls: type[Calibrator],
     fixed: tuple[tuple[str, Any], ...] = (),
     eps: float | None = None,
+    zeros: bool = True,
 ) -> Any:
     """The kernel of `cls.fit`, with its traced `options` and its `fixed` ones."""
     learn, given = cls.learns_eps and eps is None, getattr(cls, "eps", EPS) if eps is None else eps
-    samples, floor = floors.settle(samples, given, learn=learn, clip=cls.binary_only)
+    samples, floor = floors.settle(samples, given, learn=learn, clip=cls.binary_only, zeros=zeros)
     shape = (-1,) if cls.binary_only else (-1, samples.raw.classes)
     targets = samples.outcomes() if cls.binary_only else samples.targets()
     logits = _logits_for(cls, samples.predictions)
     data = targets.reshape(shape), logits.reshape(shape), samples.weights.ravel()
-    fitted = jax.tree.map(jnp.asarray, cls.estimate(*data, **options, **dict(fixed)))
+    keywords: Any = options | dict(fixed)
+    fitted = jax.tree.map(jnp.asarray, cls.estimate(*data, **keywords))
     changes: Any = {"eps": floor} if learn or eps is not None else {}
     return dataclasses.replace(fitted, fitted_columns=samples.raw.columns, **changes)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jaxcal._src.base.numerics import bisect, ratio
@@ -49,46 +50,63 @@ def apply(predictions: Predictions, eps: Floor, *, clip: bool) -> Predictions:
     return dataclasses.replace(predictions, log_odds=z, floored=None)
 
 
-def settle(samples: Samples, eps: float, *, learn: bool, clip: bool) -> tuple[Samples, Floor]:
+def may_have_zeros(predictions: Predictions) -> bool:
+    """False for host arrays that have none, whose fit then compiles a third less."""
+    p = predictions.values
+    if predictions.is_logits or not isinstance(p, np.ndarray):
+        return not predictions.is_logits
+    return not (p.min() > 0 and (p.max() < 1 if predictions.is_binary else True))
+
+
+def settle(
+    samples: Samples, eps: float, *, learn: bool, clip: bool, zeros: bool = True
+) -> tuple[Samples, Floor]:
     """The samples that a fit should see, and the floor that its calibrator must keep.
 
     A learned floor lies below every positive probability. If there are no zeros, it is `eps`,
-    unless that would touch a row. `clip` is as in `apply`, and marks a binary curve.
+    unless that would touch a row. `clip` is as in `apply`, and marks a binary curve. `zeros`
+    is from `may_have_zeros`.
     """
     if samples.raw.is_logits:
         return samples, eps
     floor: Floor = eps
     if learn:
-        floor, weights = _learn(samples, math.log(eps), clip)
-        samples = samples._replace(weights=weights)
+        z = lax.stop_gradient(samples.predictions).exact_logits()
+        if samples.raw.is_binary:
+            nearest = jax.nn.log_sigmoid(-jnp.max(jnp.where(jnp.isinf(z), 0, jnp.abs(z))))
+        else:
+            nearest = jnp.min(jnp.where(jnp.isinf(z) | ~samples.live[..., None], 0, z))
+        highest = jnp.minimum(nearest - math.log(2), _HIGHEST)
+        least = jnp.where(nearest > math.log(eps), math.log(eps), highest)
+        if zeros:
+            placed, weights = _place_zeros(samples, z, highest, is_curve=clip)
+            samples = samples._replace(weights=weights)
+            least = jnp.where(jnp.any(jnp.isinf(z)), placed, least)
+        floor = Log(least)
     return samples._replace(raw=apply(samples.raw, floor, clip=clip)), floor
 
 
-def _learn(samples: Samples, log_eps: float, is_curve: bool) -> tuple[Log, jax.Array]:
-    """The floor, and weights in which a few wrong certain forecasts cannot bend the fit."""
+def _place_zeros(
+    samples: Samples, z: jax.Array, highest: jax.Array, *, is_curve: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The floor's logarithm, and weights in which a few wrong certainties cannot bend the fit."""
     fixed = lax.stop_gradient(samples)
-    z, w = fixed.predictions.exact_logits(), fixed.weights
     if fixed.raw.is_binary:
         y = fixed.outcomes()
         wrong = jnp.where(jnp.isinf(z), jnp.where(z > 0, 1 - y, y), 0)
-        nearest = jax.nn.log_sigmoid(-jnp.max(jnp.where(jnp.isinf(z), 0, jnp.abs(z))))
     else:
         wrong = jnp.sum(jnp.where(jnp.isinf(z), fixed.targets(), 0), axis=-1)
-        nearest = jnp.min(jnp.where(jnp.isinf(z) | ~fixed.live[..., None], 0, z))
-    mistakes, has_zeros = jnp.sum(w * wrong), jnp.any(jnp.isinf(z))
-    highest = jnp.minimum(nearest - math.log(2), _HIGHEST)
-    floor, depth = highest, -highest
+    mistakes, floor, depth = jnp.sum(fixed.weights * wrong), highest, -highest
     if not is_curve:
         floor, depth = lax.cond(
-            has_zeros,
+            jnp.any(jnp.isinf(z)),
             lambda: _as_a_temperature_would(fixed, wrong, mistakes, highest),
             lambda: (highest, -highest),
         )
-    floor = jnp.where(has_zeros, floor, jnp.where(nearest > log_eps, log_eps, highest))
     # A row pulls in proportion to its depth, which here is no more than a convention.
     excess = jnp.maximum(depth - _HARMLESS, 0)
     weights = samples.weights * (1 - wrong * ratio(excess, mistakes + excess))
-    return Log(floor), weights * ratio(samples.total, jnp.sum(weights))
+    return floor, weights * ratio(samples.total, jnp.sum(weights))
 
 
 def _as_a_temperature_would(
