@@ -192,18 +192,6 @@ class Predictions(Record):
         floor = math.log(self.eps)
         return jnp.where(rows & jnp.isinf(z), jnp.where(z > 0, -floor, floor), z)
 
-    def with_floor(self, floor: jax.Array | float) -> "Predictions":
-        """Predictions whose logits are those of max(p, floor) in each class. Logits stay."""
-        if self.is_logits:
-            return self
-        z, least = self.exact_logits(), log(jnp.asarray(floor, self.dtype))
-        if self.is_binary:
-            logs = jnp.maximum(_two_logs(z), least)
-            z = jnp.where(jnp.abs(z) < -least - 1, z, logs[..., 1] - logs[..., 0])
-        else:
-            z = jnp.maximum(z, least)
-        return dataclasses.replace(self, log_odds=z, floored=None)
-
     def class_logits(self) -> jax.Array:
         """Logits of shape `(..., k)`, with k = 2 if binary."""
         z = self.logits()

@@ -14,6 +14,7 @@ from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.decomposition import Decomposition, Intercept, flag_optimum
 from jaxcal._src.passes import calls
+from jaxcal._src.protocol import floors
 from jaxcal._src.protocol.calibrator import with_layout
 from jaxcal._src.solvers.intercept import (
     InterceptOptimum,
@@ -38,7 +39,7 @@ def as_calibrated(samples: Samples, intercept: Intercept) -> Samples:
     """The samples to fit. With "auto" they have the clip that the calibrator will apply."""
     if intercept != "auto":
         return samples
-    return samples._replace(raw=samples.raw.with_floor(samples.raw.eps))
+    return samples._replace(raw=floors.apply(samples.raw, samples.raw.eps, clip=False))
 
 
 def fit_scaling(samples: Samples, intercept: Intercept) -> Optimum | InterceptOptimum:
