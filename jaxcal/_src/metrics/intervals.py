@@ -34,9 +34,14 @@ from jaxcal._src.resampling.draws import FEW_GROUPS, check_confidence, map_weigh
 T = TypeVar("T")
 
 _MOST_BLOCKS = 50  # Of the jackknife. Its noise then moves an end less than that of the draws does.
-# The names of results that are 0 for a calibrated model, and that noise can only add to.
-_DISTANCES = ("calibration_error", "smooth_calibration_error", "ici", "e50", "e90", "emax")
-_SQUARED_DISTANCES = ("calibration_loss", "calibration_fraction", "miscalibration")
+# Results that are 0 for a calibrated model, and that noise can only add to. With each is the power
+# of it that falls as 1 / n there, as a squared length does.
+_DISTANCES = {
+    **dict.fromkeys(("calibration_loss", "calibration_fraction"), 1.0),
+    **dict.fromkeys(("calibration_error", "ici", "e50", "e90", "emax"), 2.0),
+    "miscalibration": 1.5,
+    "smooth_calibration_error": 3.0,
+}
 
 
 class BootstrapInterval(NamedTuple, Generic[T]):
@@ -295,12 +300,14 @@ def _bootstrap(
 def _ends(drawn: Draws, names: np.ndarray, reach: jax.Array) -> jax.Array:
     """BCa's, except in the columns whose names say that they are distances from calibration."""
     ends = drawn.value[None] + jnp.stack(bca(drawn, reach))
-    if not (is_distance := np.isin(names, _DISTANCES + _SQUARED_DISTANCES)).any():
+    if not (is_distance := np.isin(names, list(_DISTANCES))).any():
         return ends
     # A cross-fitted calibration loss has noise of either sign.
     is_positive = (drawn.value >= 0) & ~jnp.any(drawn.changes < -drawn.value[None], axis=0)
-    own = of_drawn_distance(drawn, jnp.asarray(np.isin(names, _SQUARED_DISTANCES)), reach)
-    return jnp.where((is_distance & is_positive)[None], jnp.stack(own), ends)
+    power = jnp.asarray([_DISTANCES.get(name, 2.0) for name in names], ends.dtype)
+    low, high = of_drawn_distance(drawn, power, reach)
+    own = jnp.stack([low, jnp.maximum(high, ends[1])])  # BCa knows the skew of rare events.
+    return jnp.where((is_distance & is_positive)[None], own, ends)
 
 
 def _of_binned(

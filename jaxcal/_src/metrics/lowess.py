@@ -61,9 +61,11 @@ def smoothed_gaps(
     noise = effect * mass[None] * chance * (1 - chance)
     pointwise = root(jnp.matmul(noise, smoother.T**2, precision="highest"))
     length = (2 / jnp.pi) ** 0.5 * jnp.sum(share[None] * pointwise, axis=1)
-    variances = jnp.sum(noise * lever[None] ** 2, axis=1).at[0].max(variance)
+    # Small gaps of alternating sign hide noise that a shift of the whole curve would show.
+    variances = jnp.maximum(jnp.sum(noise * lever[None] ** 2, 1), ratio(jnp.sum(noise, 1), total**2))
+    variances = variances.at[0].max(variance)
     low, high = of_distance(ici, variances, length**2 + variances * (1 - 2 / jnp.pi), reach)
-    interval = root(variances[0]), jnp.where(low[1] > 0, low[0], 0), jnp.minimum(high[0], 1)
+    interval = root(variances[0]), jnp.min(low), jnp.minimum(high[0], 1)
     return {"ici": ici, "e50": e50, "e90": e90, "emax": emax}, interval
 
 

@@ -10,6 +10,7 @@ from jaxcal._src.base.numerics import ratio, root
 from jaxcal._src.resampling import student
 
 _MOST_BIAS = 1.0  # In standard errors. With more, an interval could leave out its own value.
+_SHORTEST_SIDE = 0.95
 _USUAL_LEVEL, _USUAL_REACH = 0.95, 1.959964
 
 Ends = tuple[jax.Array, jax.Array]
@@ -87,6 +88,9 @@ def simultaneous(
     draw (Westfall and Young's max-T), and then widened for `size` units.
     """
     below, above = bca(draws, _USUAL_REACH)
+    # Differences have heavy tails, whose skew a sample often gets wrong, so no side shrinks much.
+    normal = _SHORTEST_SIDE * _USUAL_REACH * root(draws.variance)
+    below, above = jnp.minimum(below, -normal), jnp.maximum(above, normal)
     sizes = jnp.abs(draws.changes - mean(draws.changes)[None])
     usual = quantiles(sizes, jnp.full_like(sizes[:1], _USUAL_LEVEL))
     is_known = jnp.isfinite(sizes) & (usual > 0)
@@ -130,15 +134,14 @@ def of_distance(
     return root(low), jnp.maximum(root(high), value)
 
 
-def of_drawn_distance(draws: Draws, is_squared: jax.Array, reach: jax.Array) -> Ends:
-    """`of_distance`, with the noise read from the mean and the variance of the squared draws."""
-    square = jnp.where(is_squared, draws.value, draws.value**2)
-    changes = draws.changes * jnp.where(is_squared[None], 1, 2 * draws.value[None] + draws.changes)
+def of_drawn_distance(draws: Draws, power: jax.Array, reach: jax.Array) -> Ends:
+    """`of_distance` for a value whose `power` is a squared length, with the noise of its draws."""
+    square = jnp.abs(draws.value) ** power
+    changes = jnp.abs(draws.value[None] + draws.changes) ** power[None] - square[None]
     noise = jnp.maximum(mean(changes), 0)
     spread = draws._replace(changes=changes).variance
-    ends = of_distance(root(square), ratio(spread, 4 * square + 2 * noise), noise, reach)
-    low, high = (jnp.where(is_squared, x**2, x) for x in ends)
-    return low, high
+    low, high = of_distance(root(square), ratio(spread, 4 * square + 2 * noise), noise, reach)
+    return low ** (2 / power), high ** (2 / power)
 
 
 def _centred(x: jax.Array) -> jax.Array:
