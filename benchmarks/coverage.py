@@ -196,7 +196,11 @@ def equal_models(design: Design, models: int, repeats: int) -> Row:
         y, x, keywords = sample(design, rng)
         s = x + NOISE * rng.standard_normal((models, len(x)), np.float32)
         found.append(least(key, y, s, keywords))
-    return {"Data": design.name, "Models": models, "Any p < 0.05": 100 * np.mean(np.less(found, 0.05))}
+    return {
+        "Data": design.name,
+        "Models": models,
+        "Any p < 0.05": 100 * np.mean(np.less(found, 0.05)),
+    }
 
 
 def run(quick: bool) -> Tables:

@@ -14,7 +14,9 @@ PK = special.softmax(ZK.astype(np.float64), axis=-1)
 
 
 def test_real_predictions(real, mode):
-    assert mode(jaxcal.calibration_error)(real.y, real.p) == pytest.approx(real.error, abs=1e-5)
+    """Two columns are judged as class 1, and the known value is the top label's."""
+    given = jaxcal.top_label(real.y, real.p) if real.p.shape[1] == 2 else (real.y, real.p)
+    assert mode(jaxcal.calibration_error)(*given) == pytest.approx(real.error, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -23,7 +25,7 @@ def test_real_predictions(real, mode):
         ([0, 1, 0, 1], {"logits": [0.2, 0.9, -2, 3], "bins": 10}, 0.251378),
         ([1, 0], {"y_pred": [0.92, 1], "bins": 10}, 0.46),
         ([0, 0, 1, 0], {"y_pred": [0.2, 0.2, 0.8, 0.8], "bins": 4}, 0.25),
-        ([0, 0, 1, 0], {"y_pred": [[0.8, 0.2]] * 2 + [[0.2, 0.8]] * 2, "bins": 4}, 0.05),
+        ([0, 0, 1, 0], {"y_pred": [[0.8, 0.2]] * 2 + [[0.2, 0.8]] * 2, "bins": 4}, 0.25),
         ([1] * 3 + [0] * 7, {"y_pred": [0.8] * 10, "strategy": "quantile"}, 0.5),
         ([1, 1, 0], {"y_pred": [0.5, 0.75, 1], "bins": 2}, 5 / 12),
     ],

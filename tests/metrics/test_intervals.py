@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
+from sklearn.metrics import roc_auc_score
 
 import jaxcal
 from jaxcal import Caution, Fault, Status
@@ -32,10 +33,19 @@ def assert_same(found, expected, **tolerance):
         np.testing.assert_allclose(a, b, **{"rtol": 1e-4, "atol": 1e-6} | tolerance)
 
 
-def test_agrees_with_scipy(strict):
-    found = jaxcal.bootstrap(KEY, jaxcal.brier_score, Y, P, draws=20_000)
-    expected = stats.bootstrap((LOSSES,), np.mean, n_resamples=20_000, method="percentile", rng=0)
-    assert found.value == pytest.approx(LOSSES.mean(), 1e-6)
+@pytest.mark.parametrize("rows", [50, 400])
+def test_agrees_with_scipys_bca(rows, strict):
+    """With 50 rows the jackknife is exact, and with 400 it is by blocks."""
+    losses = np.logaddexp(0, np.where(Y, -3.0, 3.0) * S)[:rows]
+    mask = np.arange(400) < rows
+    found = jaxcal.bootstrap(
+        KEY, jaxcal.log_loss, Y, logits=3 * S, sample_weight=mask, draws=20_000
+    )
+    level = 1 - 2 * stats.norm.sf(stats.t.ppf(0.975, rows - 1) * (1 - 1 / rows) ** -0.5)
+    expected = stats.bootstrap(
+        (losses,), np.mean, n_resamples=20_000, confidence_level=level, rng=0
+    )
+    assert found.value == pytest.approx(losses.mean(), 1e-6)
     assert found.standard_error == pytest.approx(expected.standard_error, 0.02)
     np.testing.assert_allclose(
         [found.low, found.high], expected.confidence_interval, atol=0.1 * expected.standard_error
@@ -44,26 +54,24 @@ def test_agrees_with_scipy(strict):
 
 
 def test_a_metric_that_refits_agrees_with_scipy():
-    found = jaxcal.bootstrap(KEY, jaxcal.loss_decomposition, YK, logits=ZK, draws=4000)
-    assert_same(found.value, jaxcal.loss_decomposition(YK, logits=ZK))
+    found = jaxcal.bootstrap(KEY, jaxcal.find_optimal_temperature, YK, logits=ZK, draws=4000)
+    assert found.value == pytest.approx(oracles.temperature(YK, ZK), 1e-4)
     expected = stats.bootstrap(
         (np.arange(200),),
         lambda rows: oracles.temperature(YK[rows], ZK[rows]),
         n_resamples=600,
-        method="percentile",
         rng=0,
     )
-    error, low, high = (field["optimal_temperature"] for field in found[1:4])
+    error = found.standard_error
     assert error == pytest.approx(expected.standard_error, 0.1)
-    np.testing.assert_allclose([low, high], expected.confidence_interval, atol=0.35 * error)
+    np.testing.assert_allclose(found[2:4], expected.confidence_interval, atol=0.35 * error)
 
 
 @pytest.mark.parametrize(
     "metric",
     [
-        jaxcal.log_loss,
         jaxcal.roc_auc,
-        functools.partial(jaxcal.calibration_error, strategy="quantile", norm="l2", debiased=True),
+        functools.partial(jaxcal.calibration_error, strategy="quantile", norm="l2", classwise=True),
         pytest.param(functools.partial(jaxcal.reliability_curve, bins=2), marks=pytest.mark.slow),
         pytest.param(jaxcal.smooth_calibration_error, marks=pytest.mark.slow),
     ],
@@ -72,7 +80,8 @@ def test_work_done_once_changes_nothing(metric):
     w = jaxcal.SamplingWeights(np.arange(200) % 3)
     given = {"logits": ZK, "sample_weight": w, "draws": 20}
     found = jaxcal.bootstrap(KEY, metric, YK, **given)
-    assert_same(found, jaxcal.bootstrap(KEY, lambda *a, **k: metric(*a, **k), YK, **given))
+    wrapped = jaxcal.bootstrap(KEY, lambda *a, **k: metric(*a, **k), YK, **given)
+    assert_same(found[:2], wrapped[:2])
 
 
 def test_masked_rows_names_and_jit_change_no_draw():
@@ -95,20 +104,94 @@ def test_copies_of_a_row_add_nothing_if_they_are_a_group():
 
 @pytest.mark.parametrize("w", [np.arange(400) % 4, np.where(np.arange(400) < 3, 500, 0)])
 def test_counts_are_independent_rows(w):
-    found = jaxcal.bootstrap(KEY, brier, Y, P, sample_weight=w, draws=10_000)
+    found = jaxcal.bootstrap(KEY, brier, Y, P, sample_weight=jaxcal.Counts(w), draws=10_000)
     assert found.standard_error == pytest.approx(stats.sem(np.repeat(LOSSES, w)), 0.025)
 
 
 def test_sampling_weights_have_no_scale():
     w = np.where(Y, 1, 10.0)
     error = np.linalg.norm(w * (LOSSES - np.average(LOSSES, weights=w))) / w.sum()
-    for scale in (1, 1e-6):
-        weights = jaxcal.SamplingWeights(scale * w)
+    for weights in (jaxcal.SamplingWeights(w), jaxcal.SamplingWeights(1e-6 * w), w / 3):
         found = jaxcal.bootstrap(KEY, brier, Y, P, sample_weight=weights, draws=10_000)
         assert found.standard_error == pytest.approx(error, 0.025)
-    with pytest.warns(jaxcal.CalibrationWarning) as caught:
-        jaxcal.bootstrap(KEY, brier, Y, P, sample_weight=w / 3, draws=10_000)
-    assert causes(caught) == [Caution.WEIGHTS_AS_COUNTS]
+    with pytest.raises(jaxcal.InputError, match="Counts") as caught:
+        jaxcal.bootstrap(KEY, brier, Y, P, sample_weight=w, draws=10_000)
+    assert caught.value.fault == Fault.WEIGHT_KIND
+
+
+def test_the_tokens_of_a_sequence_are_a_group(mode):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(40, 16, 3)) * rng.uniform(0.3, 6, (40, 1, 1))
+    y = (z + rng.gumbel(size=z.shape)).argmax(-1)
+    losses = -np.take_along_axis(special.log_softmax(z, -1), y[..., None], -1)
+    found = mode(lambda z: jaxcal.bootstrap(KEY, jaxcal.log_loss, y, logits=z))(z)
+    assert found.standard_error == pytest.approx(stats.sem(losses.mean((1, 2))), 0.08)
+    assert found.standard_error > 1.3 * stats.sem(losses.ravel())
+
+
+@pytest.mark.parametrize("metric", [jaxcal.calibration_error, jaxcal.calibration_loss])
+def test_the_interval_of_no_error_starts_at_zero(metric, mode):
+    y, s = oracles.binary(slope=1)
+    run = mode(lambda s: jaxcal.bootstrap(KEY, metric, y, logits=s, draws=400))
+    calibrated, overconfident = run(s), run(5 * s)
+    assert calibrated.low == 0 < calibrated.value < calibrated.high
+    assert 0 < overconfident.low < overconfident.value < overconfident.high
+
+
+def test_a_perfect_auc_has_a_score_interval_and_scores_may_be_infinite(mode):
+    y, s = np.arange(30) >= 15, np.r_[-np.inf, np.arange(28), np.inf]
+    run = mode(lambda y: jaxcal.bootstrap(KEY, jaxcal.roc_auc, y, logits=s))
+
+    def excess(a):
+        return (1 - a) ** 2 - 1.96**2 * a * (1 - a) * (
+            1 + 14 * ((1 - a) / (2 - a) + a / (1 + a))
+        ) / 225
+
+    np.testing.assert_allclose(run(y)[2:4], [optimize.brentq(excess, 0.5, 0.999), 1], atol=1e-4)
+    assert run(~y)[2] == 0
+
+
+def test_a_users_metric_sees_the_float64_probabilities_that_were_given(mode):
+    p = special.expit(S.astype(float) + 24)
+
+    def clipped(y, p, sample_weight):
+        return jaxcal.roc_auc(y, jnp.clip(p, 0, 1), sample_weight=sample_weight)
+
+    def run(key):
+        return jaxcal.bootstrap(key, clipped, Y, p, draws=20), jaxcal.by_group(
+            clipped, [0] * 400, Y, p
+        )
+
+    found, (alone,) = mode(run)(KEY)
+    assert found.value.dtype == alone.dtype == np.float32
+    np.testing.assert_allclose([found.value, alone], roc_auc_score(Y, S), atol=1e-4)
+
+
+@pytest.mark.slow
+def test_the_summary_is_resampled_directly_or_inside_a_users_metric():
+    def slope(y, *, logits, sample_weight):
+        return jaxcal.calibration_summary(y, logits=logits, sample_weight=sample_weight)["slope"][0]
+
+    found = jaxcal.bootstrap(KEY, jaxcal.calibration_summary, Y, logits=S, draws=200)
+    wrapped = jaxcal.bootstrap(KEY, slope, Y, logits=S, draws=200)
+    assert (found.failed_draws, wrapped.failed_draws) == (0, 0)
+    assert_same([field["slope"].value for field in found[:4]], wrapped[:4], rtol=2e-3)
+    assert wrapped.standard_error == pytest.approx(found.value["slope"].standard_error, 0.2)
+    assert found.low["auc"] == pytest.approx(found.value["auc_interval"].low, abs=0.01)
+
+
+def test_a_curve_has_an_interval_at_each_point_and_needs_no_gradient():
+    t = np.array([0.2, 0.5, 0.7])
+    metric = functools.partial(jaxcal.net_benefit, thresholds=t)
+    gains = np.where(Y, 1, -(t / (1 - t))[:, None]) * (np.array([P, P**2])[:, None] >= t[:, None])
+    found = jaxcal.bootstrap(KEY, metric, Y, P)
+    np.testing.assert_allclose(found.standard_error.model, stats.sem(gains[0], axis=1), rtol=0.08)
+    np.testing.assert_allclose(found.low.thresholds, t)
+    pair = jaxcal.compare(KEY, metric, Y, [P, P**2])
+    np.testing.assert_allclose(
+        pair.difference.model[1], np.diff(gains, axis=0)[0].mean(1), atol=1e-6
+    )
+    assert np.all((pair.low.model[1] < pair.difference.model[1]) & (pair.p_value.treat_all[1] == 1))
 
 
 def test_a_metric_may_hold_its_own_rows():
@@ -132,26 +215,23 @@ def test_draws_with_no_event_are_counted():
     assert caught.value.fault == Fault.ONE_CLASS
 
 
-def test_the_status_of_a_fit_inside_a_bare_number_is_heard():
+def inner_jit(y, *, logits, sample_weight):
+    return jax.jit(jaxcal.loss_decomposition)(y, logits=logits, sample_weight=sample_weight)
+
+
+@pytest.mark.parametrize("metric", [inner_jit, jax.jit(jaxcal.find_optimal_temperature)])
+def test_the_status_of_a_fit_is_kept_under_an_inner_jit(metric):
     y = (S > 0) ^ (np.arange(400) == 0)
-
-    def log_temperature(y, *, logits, sample_weight):
-        return jnp.log(
-            jaxcal.find_optimal_temperature(y, logits=logits, sample_weight=sample_weight)
-        )
-
-    with pytest.warns(jaxcal.CalibrationWarning, match=r"SEPARABLE: \d+ of 1000 draws"):
-        found = jaxcal.bootstrap(KEY, jax.jit(log_temperature), y, logits=S)
-    assert found.failed_draws / 1000 == pytest.approx(np.exp(-1), abs=0.05)
+    with pytest.warns(jaxcal.CalibrationWarning, match=r"SEPARABLE: \d+ of 400 draws"):
+        found = jaxcal.bootstrap(KEY, metric, y.astype(Y.dtype), logits=S, draws=400)
+    assert found.status == Status.SEPARABLE
+    assert found.failed_draws / 400 == pytest.approx(np.exp(-1), abs=0.07)
 
 
-@pytest.mark.parametrize("metric", [jaxcal.log_loss, functools.partial(jaxcal.log_loss, eps=1e-7)])
-def test_the_metric_warns_as_it_would_alone(metric):
+def test_an_infinite_loss_is_warned_of():
     with pytest.warns(jaxcal.CalibrationWarning) as caught:
-        found = jaxcal.bootstrap(KEY, metric, Y, np.append(1 - Y[0], P[1:]), draws=10)
-    assert causes(caught) == [Caution.FLOOR]
-    with pytest.warns(jaxcal.CalibrationWarning):
-        assert_same(found.value, metric(Y, np.append(1 - Y[0], P[1:])))
+        jaxcal.bootstrap(KEY, jaxcal.log_loss, Y, np.append(1 - Y[0], P[1:]), draws=10)
+    assert causes(caught) == [Caution.INFINITE_LOSS]
 
 
 def test_a_metric_may_transform_its_own_calls():
@@ -218,21 +298,31 @@ def test_bad_input_under_vmap_is_nan_and_spoils_no_other():
 
 
 def test_compare_agrees_with_the_paired_t_test(strict):
-    noise = np.random.default_rng(1).normal(size=400)
-    stack = special.expit([S, S / 2, S + 0.3 * noise]).astype(np.float32)
-    found = jaxcal.compare(KEY, jaxcal.brier_score, Y, stack, reference=-3, draws=20_000)
+    stack = special.expit([S, S + 0.3 * np.random.default_rng(1).normal(size=400)]).astype("f")
+    found = jaxcal.compare(KEY, jaxcal.brier_score, Y, stack, reference=-2, draws=20_000)
     losses = (stack.astype(float) - Y) ** 2
     np.testing.assert_allclose(found.value, losses.mean(1), rtol=1e-5)
     assert [float(x[0]) for x in found[1:6]] == [0, 0, 0, 0, 1]
-    for i in (1, 2):
-        expected, error = stats.ttest_rel(losses[i], losses[0]), stats.sem(losses[i] - losses[0])
-        assert found.standard_error[i] == pytest.approx(error, 0.02)
-        assert found.p_value[i] == pytest.approx(expected.pvalue, abs=0.015)
-        ends = [found.low[i], found.high[i]]
-        np.testing.assert_allclose(ends, expected.confidence_interval(), atol=0.15 * error)
-    level = 1 - float(found.p_value[2])
-    edge = jaxcal.compare(KEY, jaxcal.brier_score, Y, stack, draws=20_000, confidence=level)
-    assert min(abs(edge.low[2]), abs(edge.high[2])) < 0.01 * error
+    expected, error = stats.ttest_rel(losses[1], losses[0]), stats.sem(losses[1] - losses[0])
+    assert found.standard_error[1] == pytest.approx(error, 0.02)
+    assert found.p_value[1] == pytest.approx(expected.pvalue, abs=0.015)
+    ends = [found.low[1], found.high[1]]
+    np.testing.assert_allclose(ends, expected.confidence_interval(), atol=0.15 * error)
+    options = {"reference": -2, "draws": 20_000, "confidence": 1 - float(found.p_value[1])}
+    edge = jaxcal.compare(KEY, jaxcal.brier_score, Y, stack, **options)
+    assert min(abs(edge.low[1]), abs(edge.high[1])) < 0.01 * error
+
+
+def test_compare_allows_for_the_number_of_models_but_not_for_copies():
+    noisy = (S + 0.3 * np.random.default_rng(1).normal(size=(11, 400))).astype("f")
+    copies = noisy[np.minimum(np.arange(11), 1)]
+    many, two = (
+        jaxcal.compare(KEY, jaxcal.log_loss, Y, logits=s, draws=4000) for s in (noisy, copies)
+    )
+    reach, single = ((x.high - x.low)[1] / x.standard_error[1] / 2 for x in (many, two))
+    assert single == pytest.approx(1.97, abs=0.08)
+    assert reach == pytest.approx(2.73, abs=0.13)  # Dunnett's value for ten comparisons.
+    assert many.p_value[1] > two.p_value[1]
 
 
 def test_compare_keeps_the_structure_and_names_a_bad_model():

@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 from sklearn.metrics import roc_auc_score
@@ -103,6 +104,24 @@ def test_a_name_may_stand_for_a_whole_sequence():
     y, p, by = Y.reshape(40, 10), P.reshape(40, 10), BY[:40]
     found = jaxcal.by_group(brier, by, y, jaxcal.Binary(p))
     np.testing.assert_allclose(found, means((P - Y) ** 2, np.repeat(by, 10)), rtol=1e-5)
+
+
+def test_a_test_in_each_subgroup_clusters_sequences_and_refuses_whole_weights():
+    y, p, by = Y.reshape(200, 2), jaxcal.Binary(P.reshape(200, 2)), BY[:200]
+    found = jaxcal.by_group(jaxcal.calibration_test, by, y, p)
+    expected = jaxcal.by_group(
+        jaxcal.calibration_test, by.repeat(2), Y, P, groups=np.arange(400) // 2
+    )
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+    with pytest.raises(jaxcal.InputError, match="Counts"):
+        jaxcal.by_group(jaxcal.calibration_test, BY, Y, P, sample_weight=Y + 1)
+
+
+def test_large_identifiers_stay_apart_beside_a_missing_one():
+    by = pd.Series([None, *(2**60 + int(x) for x in BY[1:])], dtype="Int64")
+    found = jaxcal.by_group(brier, by, Y, P, sample_weight=np.arange(400) > 0)
+    np.testing.assert_allclose(found, means((P - Y)[1:] ** 2, BY[1:]), rtol=1e-5)
+    assert found.to_frame().index.tolist() == [2**60, 2**60 + 1, 2**60 + 2]
 
 
 def test_bad_input():

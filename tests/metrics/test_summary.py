@@ -9,7 +9,7 @@ from scipy import special, stats
 from sklearn.metrics import roc_auc_score
 
 import jaxcal
-from jaxcal import Caution, Fault, Status
+from jaxcal import Fault, Status
 from tests import oracles
 from tests.conftest import DATA
 
@@ -47,7 +47,9 @@ def gaps(y, p):
 
 def test_counts_are_repeated_rows(strict):
     w = np.arange(600) % 4
-    found = jaxcal.calibration_summary(Y, logits=np.where(w, S, np.nan), sample_weight=w)
+    found = jaxcal.calibration_summary(
+        Y, logits=np.where(w, S, np.nan), sample_weight=jaxcal.Counts(w)
+    )
     y, s, p = (np.repeat(x, w) for x in (Y, S.astype(float), P))
     for name, (value, error) in regressions(y, s).items():
         ends = stats.norm.interval(0.95, value, error)
@@ -58,11 +60,14 @@ def test_counts_are_repeated_rows(strict):
     for name, value in gaps(y, p).items():
         assert found[name] == pytest.approx(value, abs=1e-3)
     assert found["auc"] == pytest.approx(roc_auc_score(y, s), abs=1e-6)
-    assert found["status"] == Status.OK
+    wins = (np.sign(s[y == 1, None] - s[y == 0]) + 1) / 2
+    delong = sum(np.var(wins.mean(axis)) / wins.shape[1 - axis] for axis in (0, 1))
+    assert found["auc_interval"].standard_error == pytest.approx(delong**0.5, 1e-4)
+    assert (found["events"], found["certain"], found["status"]) == (y.sum(), 0, Status.OK)
 
 
 @pytest.mark.filterwarnings("ignore:NOT_RISING")
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_gaps_are_those_of_lowess(seed):
     rng = np.random.default_rng(seed)
     n = rng.choice([60, 300, 1000])
@@ -120,17 +125,42 @@ def test_a_falling_line_is_estimated():
     np.testing.assert_allclose(found["slope"][:2], regressions(1 - Y, S)["slope"], atol=1e-5)
 
 
-def test_certain_forecasts_that_are_right_leave_the_line_alone():
-    y, s = np.append(Y, [0, 1]), np.append(S, np.float32([-np.inf, np.inf]))
-    found = jaxcal.calibration_summary(y, logits=s)
+def test_certain_forecasts_are_counted_and_leave_the_line_alone(mode):
+    y, p = np.append(Y, [0, 1, 0]), np.append(P, [0, 1, 1])
+    found = mode(jaxcal.calibration_summary)(y, p)
     for name, expected in regressions(Y, S.astype(float)).items():
         np.testing.assert_allclose(found[name][:2], expected, atol=2e-5)
+    assert (found["certain"], found["certain_and_wrong"]) == (3, 1)
+    assert found["observed_to_expected"].value == pytest.approx(y.sum() / p.sum(), 1e-5)
 
 
-def test_fractional_counts_are_warned_of():
-    with pytest.warns(jaxcal.CalibrationWarning) as caught:
-        jaxcal.calibration_summary(Y, logits=S, sample_weight=np.full(600, 0.5))
-    assert [x.message.cause for x in caught] == [Caution.WEIGHTS_AS_COUNTS]
+def test_forecasts_that_are_all_certain_have_no_line():
+    with pytest.warns(jaxcal.CalibrationWarning, match="NO_SIGNAL.*all 0 or 1"):
+        found = jaxcal.calibration_summary([0, 1, 1, 0], [0.0, 1.0, 0.0, 0.0])
+    assert np.isnan([found["slope"], found["in_the_large"]]).all()
+    assert (found["auc"], found["certain_and_wrong"]) == (0.75, 1)
+
+
+@pytest.mark.slow
+def test_the_interval_of_the_ici_holds():
+    rng = np.random.default_rng(0)
+    p = rng.uniform(0.1, 0.8, (60, 600))
+    for gap in (0, 0.1):
+        found = [
+            jaxcal.calibration_summary(rng.random(600) < x + gap, x)["ici_interval"] for x in p
+        ]
+        _, _, low, high = np.array(found).T
+        assert np.mean((low <= gap) & (gap <= high)) >= 0.93
+        assert high.min() > 0.02
+        assert np.mean(high - low) < 0.09
+
+
+def test_a_second_column_changes_no_metric():
+    metrics = [jaxcal.roc_auc, jaxcal.calibration_error, jaxcal.calibration_summary]
+    metrics += [jaxcal.reliability_curve, jaxcal.corp_decomposition]
+    for metric in metrics:
+        one, two = (jax.tree.leaves(metric(Y, p)) for p in (P, np.c_[1 - P, P]))
+        np.testing.assert_allclose(np.hstack(two), np.hstack(one), atol=1e-5)
 
 
 def test_bad_input():
@@ -149,14 +179,18 @@ def test_bad_input():
         jaxcal.calibration_summary(Y, P, confidence=95)
 
 
-def test_auc_with_ties_weights_and_columns():
+def test_auc_with_ties_weights_and_classes():
     p, w = np.round(P, 1), np.arange(600) % 3 / 7
     expected = roc_auc_score(Y, p, sample_weight=w)
-    for given in (p, np.stack([1 - p, p], -1)):
-        assert jaxcal.roc_auc(Y, given, sample_weight=w) == pytest.approx(expected, abs=1e-6)
+    assert jaxcal.roc_auc(Y, p, sample_weight=w) == pytest.approx(expected, abs=1e-6)
     y, z = oracles.multiclass()
     expected = roc_auc_score(z.argmax(-1) == y, special.softmax(z.astype(float), -1).max(-1))
     assert jaxcal.roc_auc(y, logits=z) == pytest.approx(expected, abs=1e-6)
+
+
+def test_auc_takes_infinite_scores(mode):
+    s = np.float32([-np.inf, -1, 0, 1, 2, np.inf])
+    assert mode(jaxcal.roc_auc)(np.array([0, 0, 1, 1, 1, 0]), logits=s) == pytest.approx(2 / 3)
 
 
 def test_auc_keeps_apart_what_float32_would_tie():

@@ -3,7 +3,7 @@ import numpy as np
 from scipy import stats
 
 from jaxcal._src.resampling import student
-from jaxcal._src.resampling.draws import _remainder, map_draws, map_weights, random_signs, units_of
+from jaxcal._src.resampling.draws import _remainder, map_draws, map_weights, units_of
 
 KEY = jax.random.key(0)
 
@@ -34,7 +34,7 @@ def test_a_group_is_drawn_as_one_row_whatever_its_name_and_the_masked_rows():
 
 def test_repeats_are_drawn_as_poisson_counts():
     means = np.float32([0, 0.3, 1, 3.9, 4, 20, 1e4])
-    options = {"are_repeats": True, "draws": 50_000, "elements": 7}
+    options = {"are_repeats": True, "draws": 50_000, "blocks": 0, "elements": 7}
     first, *found = np.asarray(map_weights(lambda w: w, KEY, units_of(means > 0), means, **options))
     np.testing.assert_array_equal(first, means)
     for share in (0.02, 0.3, 0.7, 0.98):
@@ -50,11 +50,15 @@ def test_remainders_are_exact():
     np.testing.assert_array_equal(jax.jit(_remainder)(x, n), x % n)
 
 
-def test_signs_are_fair_and_independent_and_the_first_flips_nothing():
-    flipped = jax.jit(jax.vmap(lambda unit: random_signs(unit, 256)))(np.uint32(range(4000)))
-    signs = 1 - 2.0 * np.asarray(flipped).reshape(4000, 256)
-    assert (signs[:, 0] == 1).all()
-    np.testing.assert_allclose(signs.T @ signs / 4000, np.eye(256), atol=0.08)
+def test_the_jackknife_leaves_out_each_unit_once():
+    for rows in (6, 300):
+        w = np.ones(rows, np.float32)
+        options = {"are_repeats": None, "draws": 2, "blocks": 6, "elements": rows}
+        found = jax.jit(
+            lambda w, o=options: map_weights(lambda w: w, KEY, units_of(w > 0), w, **o)
+        )(w)
+        np.testing.assert_array_equal(np.sum(np.asarray(found[3:]) == 0, axis=0), 1)
+        assert np.max(np.mean(np.asarray(found[3:]) == 0, axis=1)) < 0.25
 
 
 def test_widening_follows_students_t():

@@ -21,6 +21,7 @@ from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Binary, Multiclass, Projected, Scores
 from jaxcal._src.metrics import decomposition
 from jaxcal._src.metrics.auc import roc_auc
+from jaxcal._src.metrics.summary import calibration_summary
 from jaxcal._src.passes import calls
 
 T = TypeVar("T")
@@ -71,8 +72,8 @@ class Metric:
 
     @property
     def allows_infinite(self) -> bool:
-        """Whether it only ranks the scores."""
-        return _functions_in(self.function)[-1] is roc_auc
+        """Whether it takes an infinite logit for the wrong class."""
+        return _functions_in(self.function)[-1] in (roc_auc, calibration_summary)
 
     @property
     def takes_groups(self) -> bool:

@@ -25,6 +25,7 @@ from jaxcal._src.metrics.callables import Metric
 from jaxcal._src.metrics.forecasts import forecasts_of
 from jaxcal._src.metrics.independence import Independence, independence_of
 from jaxcal._src.metrics.reweighting import Reweighted, options_of, reweighted
+from jaxcal._src.metrics.summary import calibration_summary
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.resampling import student
@@ -64,6 +65,13 @@ class BootstrapInterval(NamedTuple, Generic[T]):
     high: T
     status: jax.Array
     failed_draws: jax.Array
+
+    def __repr__(self) -> str:
+        return table.as_text(self)
+
+    def to_frame(self) -> Any:
+        """The same as a `pandas.DataFrame`."""
+        return table.as_frame(self)
 
 
 class Comparison(NamedTuple, Generic[T]):
@@ -287,11 +295,13 @@ def _bootstrap(
         found, diagnostics = resample(reweighted(metric, samples), by_percentiles=not is_auc)
         stack, rebuild = _as_columns(found.values, 1)
         drawn, names = Draws.of(stack, draws), _names_of_columns(found.values, metric)
-        if is_auc:
-            y, variance = forecasts_of(samples).y, jnp.nan_to_num(drawn.variance[0])
-            low, high = (x[None] for x in auc.interval(stack[0, 0], variance, y, parts, confidence))
-        else:
-            low, high = _ends(drawn, names, reach)
+        low, high = _ends(drawn, names, reach)
+        # Only jaxcal's own is known to be the AUC of these outcomes.
+        if is_auc or metric.function is calibration_summary:
+            at, y = 0 if is_auc else names.tolist().index("auc"), forecasts_of(samples).y
+            variance = jnp.nan_to_num(drawn.variance[at])
+            score = auc.interval(drawn.value[at], variance, y, parts, confidence)
+            low, high = low.at[at].set(score[0]), high.at[at].set(score[1])
         ends = [rebuild(x) for x in (root(drawn.variance), low, high)]
     result = BootstrapInterval(calls.member(found.values, 0), *ends, found.status, found.failed)
     return metric.narrowed(result), diagnostics

@@ -62,7 +62,9 @@ def smoothed_gaps(
     pointwise = root(jnp.matmul(noise, smoother.T**2, precision="highest"))
     length = (2 / jnp.pi) ** 0.5 * jnp.sum(share[None] * pointwise, axis=1)
     # Small gaps of alternating sign hide noise that a shift of the whole curve would show.
-    variances = jnp.maximum(jnp.sum(noise * lever[None] ** 2, 1), ratio(jnp.sum(noise, 1), total**2))
+    variances = jnp.maximum(
+        jnp.sum(noise * lever[None] ** 2, 1), ratio(jnp.sum(noise, 1), total**2)
+    )
     variances = variances.at[0].max(variance)
     low, high = of_distance(ici, variances, length**2 + variances * (1 - 2 / jnp.pi), reach)
     interval = root(variances[0]), jnp.min(low), jnp.minimum(high[0], 1)
