@@ -55,6 +55,7 @@ nav:
       - guides/base-rate.md
       - guides/language-model.md
       - guides/net-benefit.md
+      - guides/validate.md
       - guides/compare.md
       - guides/serve.md
   - Manual:
@@ -71,6 +72,7 @@ nav:
       - training.md
       - streaming.md
       - scikit-learn.md
+      - report.md
       - plots.md
       - command-line.md
       - migrating.md

@@ -23,6 +23,7 @@ MODULES = [
     "jaxcal",
     "jaxcal.sklearn",
     "jaxcal.plot",
+    "jaxcal.report",
     pytest.param("jaxcal.nnx", marks=pytest.mark.flax),
 ]
 
