@@ -201,7 +201,7 @@ class TestIntervals:
         render(ax)
         np.testing.assert_array_equal(bars(ax), [[0.8, 1.1], [NAN, NAN], [0.4, 0.6]])
         assert rows(ax) == [AWKWARD, "b", "c"]
-        assert notes(ax) == ["0.9 (0.8 to 1.1)", "no estimate", "0.5 (0.4 to 0.6)"]
+        assert notes(ax) == ["0.90 (0.80 to 1.10)", "no estimate", "0.50 (0.40 to 0.60)"]
         assert list(ax.lines[0].get_xdata()) == [1, 1]
 
     def test_a_long_name_and_a_wide_interval_leave_room_for_the_rest(self):

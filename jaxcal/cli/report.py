@@ -122,10 +122,10 @@ def _in_terms_of_flags(report: Report, data: Dataset) -> Report:
         for key in ("advice", "text"):
             close[key] += " Name that class with --positive."
     figures |= {"labels": data.flags.labels, "dropped_rows": data.dropped}
-    return report.updated(**figures | {"inputs": _inputs(data.flags)})
+    return report.updated(**figures | {"inputs": _inputs(data.flags, figures["intercept"])})
 
 
-def _inputs(flags: Flags) -> dict[str, str]:
+def _inputs(flags: Flags, intercept: bool) -> dict[str, str]:
     words = flags.words(flags.models[0])
     words += [word for name in flags.models[1:] for word in option(flags.flag, name)]
     words += [word for name in flags.by for word in option("--by", name)]
@@ -133,7 +133,7 @@ def _inputs(flags: Flags) -> dict[str, str]:
         "File": flags.file,
         "Labels": flags.labels,
         "Logits" if flags.is_logits else "Probabilities": ", ".join(flags.models),
-        "Command": shlex.join(["jaxcal", "report", *words]),
+        "Command": shlex.join(["jaxcal", "report", *words, *["--intercept"] * intercept]),
     }
     return {name: value for name, value in inputs.items() if value}
 

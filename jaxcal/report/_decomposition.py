@@ -66,7 +66,8 @@ class Streamed:
 
         Where that matters the fit is the sample's, and the second pass finds its loss on all rows.
         """
-        parts = dict(jax.device_get(self._stream.compute(allow_nan=True)))
+        stream = self._stream if self._folds is None else self._stream.streams.reduce()
+        parts = dict(jax.device_get(stream.compute(allow_nan=True)))
         if (is_lost := parts["status"] == jaxcal.Status.OUT_OF_RANGE) or self._intercept:
             found = jaxcal.loss_decomposition(**sample.arguments, intercept=self._intercept)
             if is_lost or np.any(found.get("optimal_bias", 0)):

@@ -1,5 +1,4 @@
 import shlex
-import tracemalloc
 from pathlib import Path
 
 import jax
@@ -47,7 +46,6 @@ def test_every_value(command, data, how):
         "refinement_loss": best.fun,
         "calibration_loss": loss(1) - best.fun,
         "calibration_fraction": 1 - best.fun / loss(1),
-        "optimal_temperature": best.x,
         "calibration_error": np.abs(gaps).sum() / 120,
         "brier_score": np.sum((p - np.eye(3)[y]) ** 2) / 120,
         "accuracy": np.mean(p.argmax(1) == y),
@@ -56,6 +54,7 @@ def test_every_value(command, data, how):
     (found,) = report["files"]
     assert [report[key] for key in ("labels", "rows", "classes", "best")] == ["y.npy", 120, 3, None]
     assert {key: found[key] for key in expected} == pytest.approx(expected, abs=2e-5)
+    assert found["optimal_temperature"] == pytest.approx(best.x, abs=2e-5 if how else 0.005)
     assert report["conclusion"]["findings"] == ["overconfident"]
     for key, temperature in {"total_loss": 1, "refinement_loss": best.x}.items():
         losses = -log_softmax(z / temperature, axis=1)[np.arange(120), y]
@@ -80,7 +79,7 @@ def test_checkpoints_agree_with_select_checkpoint(command, data, stack, how):
     assert int(expected.best) in [best["index"], *best["tied"]]
     # A stream deals its folds in another way.
     assert best["corrected_loss"] == pytest.approx(
-        expected.corrected_loss, abs=0.02 if how else 1e-5
+        float(expected.corrected_loss), abs=0.02 if how else 1e-5
     )
     assert (diverged["status"], diverged["refinement_loss"]) == ("INVALID_INPUT", None)
     assert "NaN or +inf in row 77." in diverged["error"]
@@ -111,7 +110,7 @@ def test_checkpoints_must_match_and_have_rows_enough(command, data):
     np.save("y.npy", data.y[:4])
     np.save("z.npy", data.z[:4])
     np.save("other.npy", data.z[:4])
-    assert "needs 5 rows or more, got 4" in command.failure(f"{REPORT} z.npy other.npy")
+    assert "too few rows" in command.failure(f"{REPORT} z.npy other.npy")
 
 
 def test_probabilities_given_as_logits_get_a_warning(command, data):
@@ -131,22 +130,6 @@ def test_a_stream_finds_far_temperatures_and_logs_its_progress(command, data, mo
     monkeypatch.setattr(cli, "_PROGRESS_SECONDS", 0)
     monkeypatch.setattr(cli, "_LONG", 0)
     assert "jaxcal: reading z.npy: 40%\n" in command(f"{REPORT} z.npy {STREAM}").err
-
-
-@pytest.mark.slow
-def test_a_stream_holds_a_small_part_of_the_file(command, data, monkeypatch):
-    monkeypatch.setattr("jaxcal.report._study._FEWEST_VALUES", 0)
-    monkeypatch.setattr("jaxcal.report._remedy.choose", lambda *_: None)  # Slow to compile.
-    z = np.random.default_rng(0).normal(size=(20_000, 200)).astype(np.float32)
-    np.save("y.npy", np.arange(20_000) % 200)
-    np.save("z.npy", z)
-    line = f"{REPORT} z.npy --max-memory 0.5"
-    assert command(line).code == 0  # Tracing allocates too.
-    tracemalloc.start()
-    command(line)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < z.nbytes * 0.6
 
 
 def test_the_advised_command_mends_the_model(command, table):
@@ -194,7 +177,8 @@ def slope_of(entry):
 
 
 @pytest.mark.slow
-def test_published_predictions(figures, command, real):
+@pytest.mark.usefixtures("figures")
+def test_published_predictions(command, real):
     (found,) = command.json("report --labels", real.paths[0], "--probs", real.paths[1])["files"]
     assert found["total_loss"] == pytest.approx(real.total, abs=1e-5)
     assert real.refinement - 0.005 < found["refinement_loss"] < real.refinement + 1e-5

@@ -96,12 +96,21 @@ def test_subgroups_come_from_a_data_frame_and_a_lone_row_spoils_no_other(monkeyp
     assert [x["name"] for x in figures(Y, P, by=site)["subgroups"]] == ["lone", "b", "a"]
 
 
-def test_a_large_array_is_read_in_slices_and_its_shift_is_still_removable(monkeypatch, tmp_path):
+def test_a_large_array_is_read_in_slices_and_its_shift_is_still_removable(monkeypatch):
     monkeypatch.setattr(_means, "_MOST_BLOCKS", 300)
     monkeypatch.setattr(_study, "_FEWEST_FORECASTS", 600)
     monkeypatch.setattr(_study, "_FEWEST_VALUES", 1000)
-    np.save(tmp_path / "p.npy", expit(Z + 2))
-    report = assess(Y, np.load(tmp_path / "p.npy", "r"), max_memory=0.005)
+    slices = []
+
+    class OnDisk:
+        shape, nbytes = Z.shape, Z.nbytes
+
+        def __getitem__(self, rows):
+            slices.append(len(Z[rows]))
+            return expit(Z[rows] + 2)
+
+    report = assess(Y, OnDisk(), max_memory=0.005)
+    assert (max(slices), sum(slices)) == (256, 2 * 900)
     (found,), whole = report.to_dict()["files"], figures(Y, expit(Z + 2))
     assert (found["streamed"], found["summary"]["rows"], found["after"]["rows"]) == (True, 600, 500)
     for key in ("total_loss", "brier_score", "accuracy", "calibration_error"):
