@@ -25,7 +25,12 @@ def test_imports_go_one_way():
         if parts[0] == "_src" and len(parts) > 2:
             allowed = tuple(f"jaxcal._src.{x}" for x in LAYERS[: LAYERS.index(parts[1]) + 1])
             assert all(name.startswith((*allowed, "jaxcal._files")) for name in imported), file
-        elif parts not in [("__init__.py",), ("_src", "__init__.py"), ("_src", "public.py")]:
+        elif parts not in [
+            ("__init__.py",),
+            ("_pickled.py",),
+            ("_src", "__init__.py"),
+            ("_src", "public.py"),
+        ]:
             assert not any("_src" in name for name in imported), file
 
 

@@ -7,7 +7,9 @@ import sys
 import pytest
 
 import jaxcal
-from tests.compat.releases import HERE
+from tests.compat.releases import HERE, QUIET, unpickled
+
+pytestmark = QUIET
 
 
 def test_public_objects_are_pickled_by_their_public_names():
@@ -17,13 +19,25 @@ def test_public_objects_are_pickled_by_their_public_names():
         assert pickle.loads(stored) is thing
 
 
+def test_the_private_parts_of_a_pickle_name_no_private_module():
+    fitted = jaxcal.fit_temperature([0, 1, 0, 1], [0, 0.4, 0.6, 0.9])
+    for thing in (fitted, *(unpickled("v0_2_0", name) for name in ("score", "choice", "tibfold"))):
+        assert b"jaxcal._src" not in (stored := pickle.dumps(thing))
+        assert type(pickle.loads(stored)) is type(thing)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("module", "name"), [("core.status", "Status"), ("calibrators.storage", "load_calibration")]
+    ("module", "name"),
+    [
+        ("_src.core.status", "Status"),
+        ("_src.calibrators.storage", "load_calibration"),
+        ("_pickled", "Log"),
+    ],
 )
 def test_a_process_may_begin_by_loading_an_old_pickle(module, name):
-    stored = f"cjaxcal._src.{module}\n{name}\n.".encode()
-    program = f"import pickle; x = pickle.loads({stored}); import jaxcal; assert x is jaxcal.{name}"
+    stored = f"cjaxcal.{module}\n{name}\n.".encode()
+    program = f"import pickle; assert pickle.loads({stored}).__name__ == {name!r}"
     subprocess.run([sys.executable, "-c", program], check=True, cwd=HERE.parents[1])
 
 

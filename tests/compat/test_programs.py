@@ -7,11 +7,21 @@ from tests.compat.releases import QUIET, assert_kept, read
 
 pytestmark = [QUIET, pytest.mark.slow]
 
+# The parts that still run, each with the paths of the values that later defaults changed. The
+# others only repeat fits whose defaults changed, or what the tests of each layer check.
 PARTS = {
-    (release, part): []
-    for release in ("v0_1_0", "v0_2_0")
-    for part in read(release, "values.json")
-    if part != "demo"
+    ("v0_1_0", "estimators"): [],
+    ("v0_1_0", "failures"): ["/separable", "/warned"],
+    ("v0_1_0", "fit"): ["/stored/calibration/(temperature|vector|matrix|isotonic)"],
+    ("v0_1_0", "flax_metrics"): [],
+    ("v0_1_0", "metrics"): ["/with"],
+    ("v0_1_0", "plots"): [],
+    ("v0_1_0", "selection"): [],
+    ("v0_1_0", "training"): ["/stopping/calibrator"],
+    ("v0_2_0", "estimators"): [],
+    ("v0_2_0", "fit"): ["/stored", "/array", "/risk"],
+    ("v0_2_0", "flax_metrics"): [],
+    ("v0_2_0", "report"): ["(?!.*'<missing>')"],  # The verdict changed, and every key must stay.
 }
 
 

@@ -31,11 +31,11 @@ class _Unstated:
         return repr(self.default)
 
 
-def publish(public: Mapping[str, Any]) -> None:
-    """Has the public objects stored as `jaxcal.<name>`, so that private modules can move."""
-    for name, thing in public.items():
+def publish(objects: Mapping[str, Any], module: str) -> None:
+    """Has objects stored as `<module>.<name>`, so that private modules can move."""
+    for name, thing in objects.items():
         if getattr(thing, "__module__", "").startswith("jaxcal._src."):
-            thing.__module__ = "jaxcal"
+            thing.__module__ = module
         if isinstance(thing, type) and issubclass(thing, tuple):  # Flax reads these by itself.
             with contextlib.suppress(ValueError):  # The name is taken if jaxcal is imported again.
                 export.register_namedtuple_serialization(thing, serialized_name=f"jaxcal.{name}")

@@ -12,7 +12,7 @@ from typing import Any
 from jaxcal._src.base import serialization
 from jaxcal._src.base.record import Record
 
-_PUBLIC_NAMES = {
+_OLD_NAMES = {
     "base.errors": "Fault InputError",
     "base.status": "CalibrationWarning Caution Status",
     "calibrators.affine": "Affine fit_matrix_scaling fit_vector_scaling",
@@ -42,37 +42,28 @@ _PUBLIC_NAMES = {
     "metrics.smooth": "smooth_calibration_error",
     "metrics.subgroups": "by_group",
     "metrics.summary": "Estimate calibration_summary",
-    "resampling.folds": "assign_folds",
+    "resampling.folds": "Division Folds assign_folds",
     "selection.bias": "BootstrapEstimate TibshiraniEstimate bootstrap_bias tibshirani_bias",
-    "selection.calibrators": "CalibratorSelection select_calibrator",
+    "selection.calibrators": "CalibratorSelection Chosen select_calibrator",
     "selection.checkpoint_scores": (
         "CheckpointScore CheckpointSelection score_checkpoint select_from_scores"
     ),
     "selection.checkpoints": "CheckpointSelection select_checkpoint sweep",
     "selection.cross_validation": "CrossValidation cross_validate",
-    "selection.tibfold": "TibFold",
+    "selection.tibfold": "TibFold _Trial mean_squared_error",
     "training.early_stopping": "EarlyStopping",
     "training.streaming_cross_fit": "StreamingCrossFit",
     "training.streaming_decomposition": "StreamingDecomposition",
     "training.streaming_error": "StreamingCalibrationError",
 }
-# Private classes inside public objects, with the module that holds each now.
-_PRIVATE_NAMES = {
-    ("resampling.folds", "Division"): "resampling.folds",
-    ("resampling.folds", "Folds"): "resampling.folds",
-    ("selection.calibrators", "Chosen"): "selection.calibrators",
-    ("selection.tibfold", "_Trial"): "selection.tibfold",
-}
 
 
-def install(public: Mapping[str, Any]) -> None:
-    """Makes every old path lead to today's object, given the public ones by name."""
+def install(objects: Mapping[str, Any]) -> None:
+    """Makes every old path lead to today's object of that name."""
     _module("core")  # Python looks for a package before the modules in it.
-    for path, names in _PUBLIC_NAMES.items():
+    for path, names in _OLD_NAMES.items():
         for name in names.split():
-            _alias(path, name, public[name])
-    for (path, name), now in _PRIVATE_NAMES.items():
-        _alias(path, name, getattr(_module(now), name))
+            _alias(path, name, objects[name])
 
 
 def _alias(path: str, name: str, thing: Any) -> None:
