@@ -75,6 +75,8 @@ nav:
       - report.md
       - plots.md
       - command-line.md
+      - fit-and-apply.md
+      - files.md
       - migrating.md
       - performance.md
       - reference.md

@@ -103,7 +103,8 @@ SAME = {
         "--encoding shift_jis",
     ),
     "no-break spaces": (lambda t: t.replace(",", ",\xa0"), ""),
-    "semicolons in every cell": (each_line(lambda line: f"{line},a;b"), "--separator ,"),
+    "semicolons in every cell": (each_line(lambda line: f"{line},a;b"), ""),
+    "another separator": (lambda t: t.replace(",", "§"), "--separator §"),
     "wrapped cells": (lambda t: t.replace("\n", ',"a\nb"\r\n'), ""),
 }
 
@@ -279,6 +280,7 @@ REFUSED = {
         "data row 5 has a quote that is not closed",
         "",
     ),
+    "aligned columns": (lambda t: t.replace(",", "   "), "no line is a header", "one character"),
     "no rows": (lambda t: "y,p\n", "no rows below its header", ""),
     "names": (lambda t: t.replace("\n1,", "\nrain,"), "column 'y' holds 'rain'", "--positive"),
     "shift-jis": (lambda t: t.encode() + "1,、".encode("shift_jis"), "not UTF-8", "--encoding"),

@@ -22,7 +22,7 @@ def as_text(cells: pa.Array) -> pa.Array:
     kind = cells.type
     if pa.types.is_dictionary(kind):
         return as_text(cells.dictionary_decode())
-    if pa.types.is_nested(kind) or pa.types.is_duration(kind) or "binary" in str(kind):
+    if pa.types.is_nested(kind) or re.search("duration|binary|extension", str(kind)):
         cells = pa.array(map(text_of, cells.to_pylist()), pa.string())
     return cells.cast(pa.string()).fill_null("")
 

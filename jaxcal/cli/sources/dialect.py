@@ -11,7 +11,7 @@ import charset_normalizer
 from jaxcal.cli.sources import headers
 from jaxcal.cli.sources.files import Options
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Text that is valid in an earlier one is in that one.
 _SEPARATORS = "\t;,| "  # A name may hold those that come after its table's own.
 _BLOCK = 2**16
 
@@ -39,10 +39,10 @@ def encoding_of(path: str) -> str:
             sample += more  # So that it does not end within a character.
     found = charset_normalizer.from_bytes(
         sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=float("inf")
-    ).best()
-    if found is None:
+    )
+    if not found:
         raise ValueError("the text is not UTF-8, UTF-16 or cp1252. Name it with --encoding.")
-    return found.encoding
+    return min((match.encoding for match in found), key=_ENCODINGS.index)
 
 
 def find_header(lines: list[str], keys: Sequence[str], options: Options) -> Header:
@@ -53,8 +53,9 @@ def find_header(lines: list[str], keys: Sequence[str], options: Options) -> Head
         likeness = headers.likeness(header.names, keys)
         return likeness, header.separator != " ", 0 if likeness else len(header.names)
 
-    nothing = Header([], ",", len(lines))
-    header = max(_candidates(lines, keys, options), key=rank, default=nothing)
+    header = max(_candidates(lines, keys, options), key=rank, default=None)
+    if header is None:
+        raise ValueError("no line is a header, with one character, such as a comma, between names.")
     if _has_row_names(header, lines[header.lines :]):
         return header._replace(names=["", *header.names])
     return header
@@ -63,15 +64,16 @@ def find_header(lines: list[str], keys: Sequence[str], options: Options) -> Head
 def _candidates(lines: list[str], keys: Sequence[str], options: Options) -> Iterator[Header]:
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
-    # What is within quotes or within a name says nothing of the separator.
     names = sorted({part for key in keys for part in key.split(",") if part}, key=len, reverse=True)
-    hidden = re.compile("|".join(['"[^"]*"?', *map(re.escape, names), "'"]), re.IGNORECASE)
+    named = re.compile("|".join(['"[^"]*"?', *map(re.escape, names)]), re.IGNORECASE)
     for number, line in itertools.islice(enumerate(lines), options.skip_lines, None):
         # Commas split nothing in a table of one column, where they can only be decimal.
         separator = options.separator or ";"
-        bare = hidden.sub("_", line[:_BLOCK]).strip(" \r\n")
-        if options.separator is None and set(bare) & set(_SEPARATORS):
-            separator = sniffer.sniff(bare, _SEPARATORS).delimiter
+        # The separator is beside the names, and not within them.
+        bare = named.sub("\0", line[:_BLOCK]).replace("'", "").strip(" \r\n")
+        beside = set("".join(re.findall(r".? ?\x00 ?.?", bare))) & set(_SEPARATORS)
+        if options.separator is None and (marks := beside - {" "} or set(bare) & set(_SEPARATORS)):
+            separator = sniffer.sniff(bare, "".join(marks)).delimiter
         reader = csv.reader(lines[number:], delimiter=separator, skipinitialspace=separator != " ")
         try:
             row = next(reader)

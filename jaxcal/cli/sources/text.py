@@ -62,10 +62,10 @@ class TextTable(Table):
             count = file.options.skip_lines + headers.MOST_ROWS_ABOVE
             lines = itertools.islice(iter(lambda: text.readline(_LONGEST_LINE), ""), count)
             top = [line.removeprefix(_BOM) for line in lines]
-        self.header, self._separator, self._above = dialect.find_header(top, keys, file.options)
+            self.header, self._separator, self._above = dialect.find_header(top, keys, file.options)
         self._cells = ", ".join(f"c{i}" for i in range(len(self.header)))
         self._row = f"concat_ws('|', {self._cells})"
-        self._batch_rows = tables.batch_rows(4 * sum(map(len, top)) / max(len(top), 1))
+        self._batch_rows = tables.batch_rows(4 * sum(map(len, top)) / len(top))
         self._filler = "" if self._separator == " " else " "  # A line of nothing else is no row.
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
