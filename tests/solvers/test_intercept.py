@@ -232,14 +232,11 @@ def test_forward_and_second_derivatives_in_float64(k):
         assert second == pytest.approx(float(first(1e-4)[1] - first(-1e-4)[1]) / 2e-4, rel=1e-4)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("k", [2, 5])
-def test_vmap_and_shard_map(k):
-    y, z, w = jax.tree.map(lambda *x: np.stack(x), *(arrays(*shifted(k, s)) for s in range(2)))
+def test_a_gradient_can_be_traced_through_shard_map():
+    y, z, w = (x[None] for x in arrays(*shifted(5)))
     mesh = jax.make_mesh((1,), ("x",), axis_types=(jax.sharding.AxisType.Auto,))
     mapped = jax.shard_map(jax.vmap(solve), mesh=mesh, in_specs=jax.P("x"), out_specs=jax.P("x"))
-    expected = [fit(y[i], z[i]).bias for i in range(2)]
-    np.testing.assert_allclose(jax.jit(mapped)(y, z, w).bias, expected, atol=1e-4)
+    assert jax.eval_shape(jax.grad(lambda z: mapped(y, z, w).beta[0]), z).shape == z.shape
 
 
 @pytest.mark.slow

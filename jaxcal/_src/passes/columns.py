@@ -118,5 +118,7 @@ def _in_blocks(terms: Terms, how: Reduction, operands: Operands) -> jax.Array:
         # A product is several times as fast as XLA's sum over a leading axis.
         return jnp.stack([jnp.ones(len(x), x.dtype) @ x for x in partial])
 
-    firsts = np.arange(0, rows, size, dtype=np.int32)
-    return of_block(firsts[0]) if size == rows else how.along(lax.map(of_block, firsts), axis=0)
+    if size == rows:
+        return of_block(np.int32(0))
+    each = lax.map(of_block, np.arange(0, rows, size, dtype=np.int32))
+    return jnp.tensordot(jnp.ones(len(each), each.dtype), each, 1) if how is SUM else each.max(0)

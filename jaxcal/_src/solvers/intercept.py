@@ -28,13 +28,13 @@ from jaxcal._src.solvers.intercept_losses import (
 )
 from jaxcal._src.solvers.temperature import Optimum, find_optimum
 
-_LEAST_PENALTY, _MOST_PENALTY = 1e-3, 1e6
+_LEAST_PENALTY, _MOST_FIRST_PENALTY, _MOST_PENALTY = 1e-3, 30.0, 1e6
 _DEEPEST_START = -15.0
 _NO_SIGNAL_BELOW = 1e-4  # The change in log-odds over the whole range of the logits.
 _MOST_PRODUCTS = 100
 _ROUGH = 0.2
 _ROUNDS, _PENALTY_UPDATES = 4, 8
-_SETTLED = 0.02  # A change of the penalty that moves no bias by more than this is not made.
+_SETTLED = 0.1  # A new penalty must move the biases by so many standard errors to be worth a round.
 
 
 class InterceptOptimum(NamedTuple):
@@ -134,13 +134,15 @@ def _fit_shrunk(
 ) -> InterceptOptimum:
     """Fits in rounds. Each takes its penalty and its guard from the one before."""
     posed, frame, start = _pose(samples, plain, False)
-    # The test has found a first step. A long one is not to be trusted.
-    beta = start.beta * (1 + evidence.growth)
-    bias = evidence.bias.ravel()
-    stepped = Point(beta, start.level * (1 + evidence.growth) + jnp.arcsinh(bias), start.centre)
-    start = newton.either(jnp.abs(evidence.growth) < 0.5, stepped, start)
     constant, fixed = lax.stop_gradient((posed, samples))
     k, rows = samples.raw.classes, fixed.total
+    # The test has found a first penalty and a first step. A long step is not to be trusted.
+    step, variance = evidence.bias.ravel(), evidence.variance.ravel() * k / (k - 1)
+    penalty = _best_penalty(posed.data.bias(step), jnp.broadcast_to(variance, (k,)), 1 + 0 * rows)
+    penalty, growth = jnp.minimum(penalty, _MOST_FIRST_PENALTY), 1 + evidence.growth
+    level = start.level * growth + jnp.arcsinh(step * (variance + 1) / (variance + penalty))
+    stepped = Point(start.beta * growth, level, start.centre)
+    start = newton.either(jnp.abs(evidence.growth) < 0.5, stepped, start)
 
     def revised(problem: _Problem, rows: jax.Array, by: _Round) -> _Problem:
         data = problem.data.softened(by.boundary, rows)
@@ -162,13 +164,13 @@ def _fit_shrunk(
         minimum = _search(problem, point, is_active, max_iter, 2e-2)
         bias, variance = _penalised_bias(problem, minimum.point), variances(minimum)
         wanted = _best_penalty(bias, variance, this.penalty)
-        change = jnp.max(jnp.abs(bias * (wanted - this.penalty)) / (variance + wanted))
+        change = jnp.sum((bias * (wanted - this.penalty)) ** 2 / (variance + wanted))
+        is_settled = change <= _SETTLED**2 * _degrees_of_freedom(variance, this.penalty)
         # The first guard is placed by a temperature alone, which a shift misleads.
-        goes_on = (change > _SETTLED) | (needs_guard(minimum) & (last.rounds_left == _ROUNDS))
+        goes_on = ~is_settled | (needs_guard(minimum) & (last.rounds_left == _ROUNDS))
         left = jnp.where(goes_on & minimum.converged, last.rounds_left - 1, 0)
         return this._replace(minimum=minimum, next_penalty=wanted, rounds_left=left)
 
-    penalty = jnp.clip((k - 1) / jnp.sum(posed.data.bias(bias) ** 2), _LEAST_PENALTY, 1)
     findings = _Findings(jnp.zeros_like(start.level), evidence.information / rows, jnp.array(False))
     no_rows = Boundary(constant.data.weights < 0, None if k == 2 else constant.data[1])
     rounds = jnp.where(active, jnp.int32(_ROUNDS), 0)

@@ -138,19 +138,21 @@ def _fit_twice(
     rows = lax.stop_gradient(options.rows)
     no_rows = newton.varying_with(jnp.zeros_like(problem.weights, bool), (problem, rows))
 
-    def nearest_to(point: Point) -> jax.Array:
+    def soften(point: Point) -> tuple[jax.Array, jax.Array]:
         u = dot(point.a, problem.table(problem.scores) - point.centre[:, None]) + point.level
-        return guard.nearest_rows(jnp.abs(u), rows * problem.weights)
+        nearest = guard.nearest_rows(jnp.abs(u), rows * problem.weights)
+        return nearest, _softened(problem, nearest, rows).targets
 
     def fit(state: tuple[newton.Minimum, jax.Array, jax.Array]) -> tuple[Any, ...]:
         last, _, fits_left = state
         is_first = fits_left == 2
-        nearest = newton.when(fits_left == 1, lambda: nearest_to(last.point), no_rows, state)
+        unchanged = no_rows, problem.targets
+        nearest, targets = newton.when(fits_left == 1, lambda: soften(last.point), unchanged, state)
         # Separated classes leave the first fit saturated, which is a poor start.
         last = last._replace(converged=last.converged & (is_first | ~overview.separated))
         known = overview._replace(separated=overview.separated & is_first)
         is_active = valid & (fits_left > 0)  # Under vmap, the loop runs until all members end.
-        found = _fit(_softened(problem, nearest, rows), known, ends, is_active, max_iter, last)
+        found = _fit(problem._replace(targets=targets), known, ends, is_active, max_iter, last)
         again = overview.separated | (options.always & guard.is_needed(rows * found.extra))
         return found, nearest, jnp.where(again & valid, fits_left - 1, 0)
 

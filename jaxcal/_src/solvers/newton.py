@@ -56,12 +56,11 @@ def when(condition: jax.Array, compute: Callable[[], T], otherwise: T, data: Any
     Under `vmap` a plain `lax.cond` runs both branches. This one is skipped unless a member of the
     batch needs it.
     """
-    found = lax.cond(
+    return lax.cond(
         _in_any_member(condition),
-        lambda: varying_with(compute(), (otherwise, data)),
-        lambda: varying_with(otherwise, data),
+        lambda: varying_with(either(condition, compute(), otherwise), (condition, data)),
+        lambda: varying_with(otherwise, (condition, data)),
     )
-    return either(condition, found, otherwise)
 
 
 @jax.custom_batching.custom_vmap

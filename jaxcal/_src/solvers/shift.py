@@ -30,7 +30,8 @@ class Evidence(NamedTuple):
     Attributes:
         excess: The χ² statistic, less its mean when nothing is shifted.
         deviation: Its standard deviation then.
-        bias: The intercepts after one cautious Newton step; of two classes, their difference.
+        bias: The intercepts after one Newton step with λ = 1; of two classes, their difference.
+        variance: Σq(1 - q) in each class.
         growth: The relative change of β in that step.
         information: The curvature of the summed loss in log β, when the biases follow β.
         is_mixed: Whether more than one class occurs.
@@ -39,6 +40,7 @@ class Evidence(NamedTuple):
     excess: jax.Array
     deviation: jax.Array
     bias: jax.Array
+    variance: jax.Array
     growth: jax.Array
     information: jax.Array
     is_mixed: jax.Array
@@ -75,7 +77,8 @@ def score_test(samples: Samples, beta: jax.Array) -> Evidence:
     growth = jnp.maximum(ratio(push, information), -1)
     excess += growth * (2 * push - growth * information)
     bias = -gradient / (variance / free + 1) - coupling * growth / (ceiling + 1)
-    return Evidence(excess, jnp.sqrt(spread + _RARE), bias, growth, information, is_mixed)
+    deviation = jnp.sqrt(spread + _RARE)
+    return Evidence(excess, deviation, bias, variance, growth, information, is_mixed)
 
 
 def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
