@@ -295,7 +295,7 @@ def _newton_step(problem: _Problem, point: Point) -> Point:
     # The gradient is 0 here but for rounding. Making it exactly so spares a solve.
     push = tuple(lax.stop_gradient(g) - g for g in (near.slope, near.gradient))
     step = lax.custom_linear_solve(multiply, push, divide, symmetric=True)
-    return Point(*step, jnp.zeros_like(point.centre))
+    return Point(step[0], step[1], jnp.zeros_like(point.centre))
 
 
 def _moved(point: Point, step: Point) -> Point:
@@ -351,7 +351,8 @@ def _solve_levels(here: Expansion, targets: jax.Array, tolerance: jax.Array | fl
     def iterate(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         x, residual, direction, products = state
         image, norm = hessian(direction) + damping * direction, total(residual**2 / diagonal)
-        length = jnp.maximum(ratio(norm, total(direction * image)), 0) * unfinished(residual)
+        length = jnp.maximum(ratio(norm, total(direction * image)), 0)
+        length = jnp.where(unfinished(residual), length, 0)
         residual = residual - length * image
         following = residual / diagonal + ratio(total(residual**2 / diagonal), norm) * direction
         return x + length * direction, residual, following, products + 1

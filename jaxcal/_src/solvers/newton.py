@@ -85,7 +85,7 @@ def start_at(point: Any, active: jax.Array, extra: Any = ()) -> Proposal:
 def minimise(
     propose: Callable[[Any], Proposal],
     start: Proposal,
-    max_iter: jax.Array | int,
+    max_iter: jax.Array | float,
     data: Any,
     move: Callable[[Any, Any], Any] = add,
 ) -> Minimum:
@@ -118,10 +118,11 @@ def minimise(
 
 def varying_with(carry: T, data: Any) -> T:
     """Makes a loop's first carry vary over every `shard_map` axis that it or `data` does."""
-    leaves = [x for x in jax.tree.leaves((carry, data)) if isinstance(x, jax.core.Tracer)]
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return carry
-    return varying_like(carry, sum((jnp.zeros_like(x, jnp.int32, ()) for x in leaves), 0))
+    leaves = [x for x in jax.tree.leaves((carry, data)) if isinstance(x, jax.core.Tracer)]
+    zeros = (jnp.zeros_like(x, jnp.int32, ()) for x in leaves)
+    return varying_like(carry, sum(zeros, jnp.int32(0)))
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -138,5 +139,6 @@ def as_optimum(newton_step: Callable[[Any, T], T], problem: Any, point: T) -> T:
 @as_optimum.defjvp
 def _as_optimum_jvp(newton_step: Callable[[Any, T], T], primals: Any, tangents: Any) -> Any:
     point = as_optimum(newton_step, *primals)
-    _, moved = jax.jvp(lambda problem: newton_step(problem, point), primals[:1], tangents[:1])
+    with jax.numpy_dtype_promotion("standard"):  # A rule is traced under the caller's settings.
+        _, moved = jax.jvp(lambda problem: newton_step(problem, point), primals[:1], tangents[:1])
     return point, moved
