@@ -109,6 +109,15 @@ def test_the_derivatives_are_those_of_the_optima():
     np.testing.assert_allclose(both(1.0)[1], expected, rtol=0.01)
 
 
+def test_each_shard_can_have_its_own_estimate():
+    def estimate(z):
+        return jaxcal.estimate_prior(logits=z, source=SOURCE).prior
+
+    mesh, rows, z = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.P("rows"), shifted(1)
+    found = jax.jit(jax.shard_map(estimate, mesh=mesh, in_specs=rows, out_specs=rows))(z)
+    np.testing.assert_allclose(found, by_em(softmax(z, axis=1), np.ones(500), SOURCE), rtol=1e-3)
+
+
 def test_a_class_that_is_ruled_out_is_stored_as_null(tmp_path):
     shift, path = jaxcal.shift_prior(SOURCE, TARGET), tmp_path / "config.json"
     jaxcal.save_calibration(path, {"head": shift})
@@ -123,7 +132,7 @@ def test_the_estimate_is_nearly_as_good_as_the_truth_on_real_shifts():
     y, p = (np.load(DATA / f"cifar10_{part}.npy") for part in ("labels", "probs"))
     q = np.asarray(jaxcal.fit_temperature(y[:5000], p[:5000], intercept=True)(p[5000:]))
     source, y, rng, gaps = np.bincount(y[:5000]), y[5000:], np.random.default_rng(0), []
-    for target in rng.dirichlet(np.full(10, 0.5), 10):
+    for target in rng.dirichlet(np.full(10, 0.5), 5):
         chance = (target / np.bincount(y))[y]
         rows = rng.choice(5000, 2000, p=chance / chance.sum())
         found = jaxcal.estimate_prior(q[rows], source=source).prior

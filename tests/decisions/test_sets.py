@@ -75,6 +75,12 @@ def test_layouts():
         sets(P[:, 0])
 
 
+@pytest.mark.parametrize("tie", [0.9999, 0.99999, 0.999999])
+def test_ties_stay_in_when_they_are_rounded_to_float32(tie):
+    for y in (0, 1):
+        assert jaxcal.fit_sets([y] * 400, [tie] * 400)(np.float32([tie] * 2))[:, y].all()
+
+
 def test_too_few_rows_give_every_class_that_is_not_masked_and_store_null(tmp_path):
     path = tmp_path / "config.json"
     heads = {n: jaxcal.fit_sets(Y[:n], P[:n]) for n in (8, 9)}

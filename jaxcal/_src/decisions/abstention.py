@@ -142,7 +142,7 @@ def _fit(
     answered, part = jnp.cumsum(ranked.weights), (1 - confidence) / _CANDIDATES
     sizes = _candidate_sizes(answered[-1], risk, part)
     places = jnp.minimum(jnp.searchsorted(answered, sizes), ranked.last[-1])
-    thresholds = guarantees.loosened(take(ranked.log_odds, places))
+    thresholds = guarantees.loosened(take(ranked.log_odds, places), samples.raw)
     ends = jnp.maximum(jnp.searchsorted(-ranked.log_odds, -thresholds, side="right") - 1, 0)
     rows = take(answered, ends)
     if samples.groups is None:

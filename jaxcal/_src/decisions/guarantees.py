@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Scalar
+from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes.calls import Flags
 
@@ -53,6 +54,11 @@ def largest_group(samples: Samples) -> jax.Array:
     return jnp.max(group_sums(samples.weights.ravel(), samples.groups.ravel()))
 
 
-def loosened(log_odds: jax.Array) -> jax.Array:
+def loosened(log_odds: jax.Array, predictions: Predictions) -> jax.Array:
     """A threshold that the rows tied at `log_odds` reach, however another program rounds them."""
-    return jnp.where(log_odds > 0, log_odds * (1 - 1e-6), log_odds * (1 + 1e-6)) - 3e-6
+    lower = jnp.where(log_odds > 0, log_odds * (1 - 1e-6), log_odds * (1 + 1e-6)) - 3e-6
+    if predictions.is_logits:
+        return lower
+    # Near 1, a probability given in float32 has few digits of 1 - p.
+    reach = jnp.abs(log_odds) if predictions.is_binary else log_odds
+    return lower - jnp.log1p(6e-8 * jnp.exp(jnp.minimum(reach, 17)))

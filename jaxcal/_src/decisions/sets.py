@@ -135,7 +135,7 @@ def _fit(samples: Samples, coverage: jax.Array, *, score: str, by_class: bool) -
     sets = labels if by_class else jnp.zeros_like(labels)
     rows = sum_by_bin(weights, sets, samples.raw.classes) if by_class else jnp.sum(weights)[None]
     needed = (rows + guarantees.largest_group(samples)) * coverage * (1 - _ROUNDING)
-    found = guarantees.loosened(highest_reaching(scores, weights, sets, needed))
+    found = guarantees.loosened(highest_reaching(scores, weights, sets, needed), samples.raw)
     fitted = PredictionSets(
         found if by_class else found[0],
         coverage,

@@ -141,7 +141,9 @@ def _step(at: _Model, radius: jax.Array | float) -> jax.Array:
     def product(v: jax.Array) -> jax.Array:
         return at.hessian(v) + damping * v
 
-    return cg(product, -at.gradient, M=lambda v: v / size, tol=1e-4, maxiter=_CG_STEPS)[0]
+    # Under shard_map, cg fails on a constant that does not vary as the rest does.
+    tol, atol, most = newton.varying_with((1e-4, 0.0, _CG_STEPS), size)
+    return cg(product, -at.gradient, M=lambda v: v / size, tol=tol, atol=atol, maxiter=most)[0]
 
 
 def _plain_step(model: Callable[..., _Model], problem: _Problem, bias: jax.Array) -> jax.Array:
@@ -152,6 +154,7 @@ def _solve(
     model: Callable[..., _Model], as_bias: Product, problem: _Problem, wanted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """Minimises from a bias of 0. A point is a bias and a radius, which follows the last step."""
+    problem = newton.varying_with(problem, wanted)
     fixed, dtype = lax.stop_gradient(problem), problem.z.dtype
 
     def propose(point: tuple[jax.Array, jax.Array]) -> newton.Proposal:
