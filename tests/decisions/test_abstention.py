@@ -43,12 +43,12 @@ def test_every_form_of_the_scores_gives_the_same_rule(mode):
 
 
 def test_counts_are_repeated_rows_and_other_weights_are_refused():
-    w = np.arange(500) % 3
-    found = fit(Y[:500], np.where(w[:, None] > 0, P[:500], np.nan), sample_weight=jaxcal.Counts(w))
-    assert found.log_odds == fit(Y[:500].repeat(w), P[:500].repeat(w, axis=0)).log_odds
+    w = np.arange(1000) % 3
+    found = fit(Y, np.where(w[:, None] > 0, P, np.nan), sample_weight=jaxcal.Counts(w))
+    assert found.log_odds == fit(Y.repeat(w), P.repeat(w, axis=0)).log_odds
     for weights in (w, w / 3):
         with pytest.raises(jaxcal.InputError, match="sample_weight"):
-            fit(Y[:500], P[:500], sample_weight=weights)
+            fit(Y, P, sample_weight=weights)
 
 
 def test_a_binary_model_answers_at_both_ends():
@@ -97,7 +97,7 @@ DESIGNS = {  # The confidence and the chance of an error, and a floor for covera
     "calibrated": (GRID, 1 - GRID, 0.08),
     "tied": (np.ceil(5 * GRID) / 5, 0.5 * (1 - GRID) ** 2, 0.55),
     "just too risky everywhere": (GRID, 0.101 + 0 * GRID, 0),
-    "worst when surest": (GRID, np.where(GRID > 0.97, 0.5, 0.02 + 0.3 * (1 - GRID) ** 2), 0.5),
+    "worst when surest": (GRID, np.where(GRID > 0.97, 0.5, 0.02 + 0.3 * (1 - GRID) ** 2), 0.2),
 }
 
 

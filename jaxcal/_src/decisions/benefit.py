@@ -76,7 +76,7 @@ def net_benefit(
     given = np.arange(100) / 100 if thresholds is None else thresholds
     levels = arguments.narrowed(arguments.as_array(given, "thresholds"))
     if not levels.size or not (arguments.is_traced(levels) or _in_range(np.asarray(levels))):
-        complaint = f"must be one or more probabilities from 0 and below 1, got {thresholds}."
+        complaint = f"must be one or more probabilities from 0 and below 1, got {levels!s:.80}."
         raise arguments.bad_option("thresholds", complaint)
     return calls.run(_net_benefit, inputs, levels)
 

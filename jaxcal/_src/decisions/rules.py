@@ -54,8 +54,9 @@ class Rule(Record):
         else:
             found = calls.run(_apply, inputs, self)
         found = found if given.sample_shape else found[0]
-        has_classes = self._row_shape(given.classes) and given.axis not in (None, -1)
-        return jnp.moveaxis(found, -1, given.axis) if has_classes else found
+        if given.axis is None or given.axis == -1 or not self._row_shape(given.classes):
+            return found
+        return jnp.moveaxis(found, -1, given.axis)
 
     def to_entry(self) -> Entry:
         """Its JSON object in a config file."""
