@@ -211,8 +211,8 @@ def fit_isotonic(
 
     Example:
         >>> y, s = [1, 1, 0, 0, 1], [1, 1, 1, 2, 3]
-        >>> print(jaxcal.fit_isotonic(y, logits=s)(logits=[0, 2, 2.5, 9]).round(2))
-        [0.52 0.52 0.66 0.8 ]
+        >>> print(*(f"{q:.2f}" for q in jaxcal.fit_isotonic(y, logits=s)(logits=[0, 2, 2.5, 9])))
+        0.52 0.52 0.66 0.80
         >>> exact = jaxcal.fit_isotonic(y, logits=s, centered=True, guard=False)
         >>> print(exact(logits=[1.25, 2.125, 3]).round(2))
         [0.5  0.75 1.  ]

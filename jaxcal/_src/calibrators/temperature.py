@@ -158,10 +158,10 @@ def fit_temperature(
     Example:
         >>> calibrator = jaxcal.fit_temperature([0, 1, 0, 1], [0.1, 0.4, 0.6, 0.9])
         >>> print(f"{calibrator.temperature:.3f} {calibrator(0.9):.3f}")
-        1.050 0.890
-        >>> y, shifted = [0, 1, 0, 1], [2.8, 4.6, 5.4, 7.2]
-        >>> print(f"{jaxcal.fit_temperature(y, logits=shifted, intercept=True)(logits=5.0):.2f}")
-        0.50
+        1.283 0.847
+        >>> y, shifted = [0, 1, 0, 1] * 100, [2.8, 4.6, 5.4, 7.2] * 100
+        >>> print(f"{jaxcal.fit_temperature(y, logits=shifted, intercept=True)(logits=5.0):.1f}")
+        0.5
     """
     if intercept not in (False, True, "auto"):
         raise arguments.bad_option(

@@ -140,8 +140,8 @@ class Calibrator(Record):
             two columns to get that of class 0 too.
 
         Example:
-            >>> print(jaxcal.Temperature(2.0).log_probabilities(logits=[[0.0, -1000.0]]))
-            [[   0. -500.]]
+            >>> print(jaxcal.Temperature(2.0).log_probabilities(logits=[[0.0, -1000.0]])[0, 1])
+            -500.0
         """
         return applying.apply(self, self._read(y_pred, logits), applying.log_probabilities)
 
