@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 import jaxcal
 from jaxcal._extras import needs
@@ -154,6 +153,8 @@ def _accuracy(labels: jax.Array, logits: jax.Array) -> jax.Array:
 
 @functools.partial(jax.jit, static_argnums=3)
 def _train(x: Any, y: Any, draws: _Draw, decompose: bool) -> dict[str, Any]:
+    import optax  # Here, so that the other commands start without it.
+
     _, epochs, steps, _ = draws.batches.shape
     optimizer = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, epochs * steps))
 

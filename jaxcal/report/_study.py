@@ -72,6 +72,7 @@ class Study:
         if (y_pred is None) == (logits is None):
             raise TypeError("Pass either y_pred, for probabilities, or logits.")
         self.is_logits, self.seed, self._limit = y_pred is None, seed, max_memory * MB
+        self.key = jax.random.key(seed)
         self._read_models(y_true, logits if self.is_logits else y_pred)
         self.is_streamed = any(x.nbytes > self._limit for x in (self.labels, *self.models.values()))
         self._read_weights(sample_weight)
@@ -93,10 +94,6 @@ class Study:
         fitted = max(self._limit / _BYTES_A_VALUE, _FEWEST_VALUES) / self.classes
         self._in_forecasts = self._draw(forecasts)
         self._in_sample = self._draw(min(max(fitted, _FEWEST_ROWS), _MOST_FITTED_ROWS))
-
-    @property
-    def key(self) -> jax.Array:
-        return jax.random.key(self.seed)
 
     def open(self, name: str) -> Any:
         """A model's predictions, in memory unless they are streamed."""
