@@ -25,7 +25,8 @@ def caching() -> Iterator[None]:
     jax.config.update("jax_traceback_in_locations_limit", 0)  # Only a profiler reads them.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     folder = None
-    if jax.config.jax_compilation_cache_dir is None and jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is None and settings["jax_enable_compilation_cache"]:
         with contextlib.suppress(OSError, RuntimeError):  # Without a home, Path.home() raises.
             folder = _prepared(_cache_home() / "jaxcal")
             jax.config.update("jax_compilation_cache_dir", str(folder))

@@ -265,7 +265,8 @@ REFUSED = {
     "missing": (with_row(7, "1,"), "column 'p' has no value in data row 7", "(1 of 600)"),
     "no label": (with_row(7, "NA,0.5"), "column 'y' has no value in data row 7", "--drop-missing"),
     "0 to 100": (with_row(7, "1,35"), "column 'p' is not a probability in data row 7", "--scale"),
-    "error": (with_row(7, "1,#DIV/0!"), "column 'p' holds '#DIV/0!' in data row 7", "not a number"),
+    "error": (with_row(7, "1,#DIV/0!"), "no value in data row 7, which holds '#DIV/0!'", "--drop"),
+    "bound": (with_row(7, "1,<0.01"), "column 'p' holds '<0.01' in data row 7", "not a number"),
     "one bare comma": (with_row(7, "1,0,35"), "data row 7 has more cells", "quotes"),
     "many commas": (with_row(7, "1,0,3,5"), "line 8 has more cells", "--separator"),
     "swapped": (with_row(0, "p,y"), "column 'y' is between 0 and 1 in data row 1", "swapped"),
@@ -299,12 +300,12 @@ def test_one_line_names_the_column_the_row_and_the_cause(command, table, kind):
 
 def test_dropping_keeps_the_rows_that_every_model_has(read, command, table, capsys):
     p, q, y = (part.astype(object) for part in (table.p, table.p, table.y))
-    p[3], q[5], y[8], p[20] = "", "NA", "", "high"
+    p[3], q[5], y[8], p[20] = "no_answer", "NA", "", "<0.01"
     table.write(y=y, p=p, q=q)
     found = read("t.csv --labels y --probs q p --drop-missing")
     np.testing.assert_array_equal(found.values, np.delete(table.p, [3, 5, 8]))
     assert "dropped 3 of 600 rows" in capsys.readouterr().err
-    assert "'high' in data row 21" in command.failure(f"{FIT} t.csv {FLAGS} --drop-missing")
+    assert "'<0.01' in data row 21" in command.failure(f"{FIT} t.csv {FLAGS} --drop-missing")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from jaxcal._extras import needs
@@ -77,7 +78,7 @@ class Sources(contextlib.ExitStack):
         if file.name not in self._tables:
             keys = [key for path, key in map(_split, self._names) if key and path == file.name]
             keys += self._names if file is self._files.get(self._default or "") else []
-            formats = {
+            formats: dict[tuple[str, ...], Callable[[File, list[str]], Table]] = {
                 files.TEXT: text.TextTable,
                 files.PARQUET: parquet.ParquetTable,
                 files.JSON_LINES: json_lines.JsonLines,

@@ -42,7 +42,7 @@ def trimmed(cells: pa.Array) -> pa.Array:
 
 
 def is_missing(text: pa.Array) -> pa.Array:
-    """Whether each trimmed cell stands for no number."""
+    """Whether each trimmed cell is empty, or a usual word for that."""
     return pc.is_in(pc.utf8_lower(text), pa.array([*MISSING, "none"]))
 
 
@@ -64,7 +64,11 @@ class Numbers:
         self.doubtful: dict[str, str] = {}
 
     def read(self, cells: pa.Array, scale: float = 1) -> np.ndarray:
-        """Each is NaN if it is missing, and `UNREADABLE` if it is no number. 100% is `scale`."""
+        """The cells' numbers, where 100% is `scale`.
+
+        A cell with no digit is missing, and NaN. One such as "<0.01" has a value, and dropping it
+        would bias a result, so it is `UNREADABLE`.
+        """
         kind = cells.type
         if pa.types.is_floating(kind) or pa.types.is_integer(kind):
             return _floats(cells)
@@ -87,7 +91,7 @@ class Numbers:
         values[np.asarray(fits)] = self.read(lists.filter(fits).flatten(), scale).reshape(
             -1, length
         )
-        absent = np.asarray(is_missing(trimmed(cells.filter(pc.invert(fits)))))
+        absent = ~_has_digit(as_text(cells.filter(pc.invert(fits))))
         values[~np.asarray(fits)] = np.where(absent, np.nan, UNREADABLE)[:, None]
         return values
 
@@ -101,7 +105,7 @@ class Numbers:
             plain = pc.replace_substring_regex(plain, pattern, replacement)
         is_number = pc.match_substring_regex(plain, _NUMBER)
         values = _floats(pc.if_else(is_number, plain, None))
-        values[~np.asarray(pc.or_(is_number, is_missing(text)))] = UNREADABLE
+        values[~np.asarray(is_number) & _has_digit(text)] = UNREADABLE
         values[_holding(text, "%")] *= scale
         if not self.has_decimal_comma:
             commas = text.filter(_holding(text, ",") & ~np.isnan(values))
@@ -120,6 +124,10 @@ def _floats(cells: pa.Array) -> np.ndarray:
     values = np.array(cells.cast(pa.float64(), safe=False))
     values[np.isnan(values)] = np.nan
     return values
+
+
+def _has_digit(text: pa.Array) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, r"^[^#]*\pN"))  # #DIV/0! has no value.
 
 
 def _holding(text: pa.Array, mark: str) -> np.ndarray:

@@ -133,15 +133,16 @@ class NumberColumns(Columns):
         first = int(np.isnan(values).argmax())
         own = 0 if self._length else first
         column, place = f"column {self.columns[own]!r}", self.place(row, 1)
+        text = self.table.cell(self._positions[own], row)
         if self.is_missing(values)[first]:
             filled = ~self.table.blank()
             if (count := np.count_nonzero(self.missing(1) & filled)) == np.count_nonzero(filled):
                 return f"{column} has no values, in any row."
+            holds = f", which holds {text[:60]!r}" * (text.lower() not in arrays.MISSING)
             return (
-                f"{column} has no value in {place}. Fill it in, or pass --drop-missing to leave "
-                f"out such rows ({count:,} of {self.table.rows:,})."
+                f"{column} has no value in {place}{holds}. Fill it in, or pass --drop-missing to "
+                f"leave out such rows ({count:,} of {self.table.rows:,})."
             )
-        text = self.table.cell(self._positions[own], row)
         kind = f"a list of {self._length} numbers" if self._length else "a number"
         advice = "Correct the cell, or remove the row."
         if self.table.file.options.decimal_comma and "." in text:
