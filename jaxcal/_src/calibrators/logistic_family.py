@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import beta, curves, spline
 from jaxcal._src.calibrators.beta import Beta
@@ -44,7 +45,7 @@ def fit_curve(
     problem = line._replace(
         features=jax.tree_util.Partial(_features, index, tails.features, segments.features),
         lower=jnp.where(index == 2, segments.bounds(knots[1:]), jnp.where(index == 0, -jnp.inf, 0)),
-        intercept_penalty=jnp.where(index == 3, _HELD_AT_ZERO, line.penalty),
+        intercept_penalty=jnp.where(index == 3, _HELD_AT_ZERO, ratio(line.penalty, rows)),
         bend=jnp.where(index == 2, segments.bend, 0),
     )
     a, b, status = curves.solve(problem, rows, curves.MAX_ITER, Guard(rows, index > 0))
