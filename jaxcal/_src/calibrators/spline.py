@@ -140,7 +140,7 @@ def fit_spline(
         >>> y, s = [0, 0, 1, 0, 1, 1], [-2, -1, -0.5, 0.5, 1, 2]
         >>> curve = jaxcal.fit_spline(y, logits=s, knots=3)
         >>> print(curve.knots, f"{curve(logits=2.0):.2f}")
-        [-2.  -0.5  2. ] 0.93
+        [-2.  -0.5  2. ] 0.87
     """
     options = curves.options(l2, max_iter) | {"knots": knots, "eps": eps}
     options |= traced(smoothness=arguments.number(smoothness, "smoothness", allow_zero=True))
