@@ -13,6 +13,7 @@ from jaxcal._src.calibrators import tempering
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS
+from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.protocol import entries
@@ -20,7 +21,7 @@ from jaxcal._src.protocol.calibrator import Calibrator, samples_of, traced
 from jaxcal._src.protocol.entries import Entry
 from jaxcal._src.protocol.floors import Floor
 from jaxcal._src.solvers.affine import affine_map, solve_affine
-from jaxcal._src.solvers.intercept import find_earned_intercept
+from jaxcal._src.solvers.intercept import InterceptOptimum, find_earned_intercept
 
 _MOST_MATRIX_CLASSES = 2048
 _LEAST_SMOOTHING, _DEEPEST, _PROHIBITIVE = 1e-30, -1e4, 1e15
@@ -84,7 +85,7 @@ class Affine(Calibrator):
         l2: Scalar = 1.0,
         max_iter: Scalar = 100,
         full: bool = False,
-    ) -> Self:
+    ) -> Any:
         k = logits.shape[-1]
         if full and k > _MOST_MATRIX_CLASSES:
             raise InputError(
@@ -94,27 +95,7 @@ class Affine(Calibrator):
                 fault=Fault.CLASSES,
             )
         samples = samples_of(targets, logits, weights)
-        first = find_earned_intercept(samples)
-        # The smoothing comes before the intercept, which must not magnify it.
-        smoothing = tempering.uniform_share(samples.total) * jnp.exp(-jnp.ptp(first.bias))
-        smoothing = jnp.where(smoothing > _LEAST_SMOOTHING, smoothing, 0)
-        x = jax.nn.log_softmax(tempering.tempered(logits, 1 / first.beta, smoothing))
-        start = first.bias - samples.mean(jax.nn.logsumexp(x + first.bias[None], axis=1))
-        x = jnp.maximum(x + start[None], _DEEPEST)
-
-        valid = samples.valid & arguments.in_range(l2)
-        ridge = on_bias = jnp.full(k, jnp.asarray(l2, x.dtype) * k / samples.total)
-        if full:  # Without smoothing a mask is unbounded, and must not reach other classes.
-            off_diagonal = jnp.where(smoothing > 0, k - 1, _PROHIBITIVE)
-            ridge = on_bias[None] * jnp.where(jnp.eye(k, dtype=bool), 1, off_diagonal)
-        share = samples.share[:, None]
-        scales, bias, converged = solve_affine(x, targets, share, (ridge, on_bias), valid, max_iter)
-        if full:
-            scales = jnp.where((smoothing > 0) | jnp.eye(k, dtype=bool), scales, 0)
-        ranking = jnp.where(rises(scales, smoothing), Status.OK, Status.NOT_RISING)
-        status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
-        fitted = cls(1 / first.beta, smoothing, scales, affine_map(start, scales, bias), status)
-        return calls.void_unless(valid, fitted)
+        return scale_after(find_earned_intercept(samples), samples, l2, max_iter, full)
 
     def to_entry(self) -> Entry:
         if self._may_be_a_temperature():
@@ -140,6 +121,39 @@ class Affine(Calibrator):
         b = np.asarray(self.bias, float)
         shift = f" = {b[1] - b[0]:.5g}" if len(b) == 2 else f"s from {min(b):.3g} to {max(b):.3g}"
         return f"T = {np.asarray(self.temperature, float):.5g}, intercept{shift}"
+
+
+def scale_after(
+    first: InterceptOptimum,
+    samples: Samples,
+    l2: Scalar = 1.0,
+    max_iter: Scalar = 100,
+    full: bool = False,
+) -> Affine:
+    """Vector or matrix scaling inside a kernel, given the intercept that the same samples earn."""
+    k, share = samples.raw.classes, samples.share.reshape(-1, 1)
+    logits, targets = (
+        x.reshape(-1, k) for x in (samples.predictions.class_logits(), samples.targets())
+    )
+    # The smoothing comes before the intercept, which must not magnify it.
+    smoothing = tempering.uniform_share(samples.total) * jnp.exp(-jnp.ptp(first.bias))
+    smoothing = jnp.where(smoothing > _LEAST_SMOOTHING, smoothing, 0)
+    x = jax.nn.log_softmax(tempering.tempered(logits, 1 / first.beta, smoothing))
+    start = first.bias - jnp.sum(share[:, 0] * jax.nn.logsumexp(x + first.bias[None], axis=1))
+    x = jnp.maximum(x + start[None], _DEEPEST)
+
+    valid = samples.valid & arguments.in_range(l2)
+    ridge = on_bias = jnp.full(k, jnp.asarray(l2, x.dtype) * k / samples.total)
+    if full:  # Without smoothing a mask is unbounded, and must not reach other classes.
+        off_diagonal = jnp.where(smoothing > 0, k - 1, _PROHIBITIVE)
+        ridge = on_bias[None] * jnp.where(jnp.eye(k, dtype=bool), 1, off_diagonal)
+    scales, bias, converged = solve_affine(x, targets, share, (ridge, on_bias), valid, max_iter)
+    if full:
+        scales = jnp.where((smoothing > 0) | jnp.eye(k, dtype=bool), scales, 0)
+    ranking = jnp.where(rises(scales, smoothing), Status.OK, Status.NOT_RISING)
+    status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
+    fitted = Affine(1 / first.beta, smoothing, scales, affine_map(start, scales, bias), status)
+    return calls.void_unless(valid, fitted)
 
 
 def with_intercept(

@@ -16,7 +16,7 @@ from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Caution, Status, warn_of
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
-from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
+from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.scores import read_predictions
 from jaxcal._src.inputs.wrappers import Scores, Weights
@@ -28,7 +28,8 @@ from jaxcal._src.protocol.entries import Entry
 from jaxcal._src.resampling.draws import check_draws
 from jaxcal._src.resampling.folds import FOLDS, Division, Folds, divide, read_folds
 from jaxcal._src.selection import bias
-from jaxcal._src.selection.candidates import Candidate, Family, read_candidates
+from jaxcal._src.selection.candidates import Candidate, read_candidates
+from jaxcal._src.selection.families import Family
 from jaxcal._src.selection.independence import check_groups
 
 _TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
@@ -159,9 +160,9 @@ def select_calibrator(
     """Cross-validates calibrators, and returns the best one fitted on all rows.
 
     It chooses the simplest candidate whose loss is within half a standard error of the least.
-    Doing nothing, named "none", is the simplest. Log loss is compared as if a few more rows had
-    random labels, which counts against certainty that few rows cannot support. A bootstrap of the
-    out-of-fold losses repeats that choice, to correct the winner's loss.
+    Doing nothing, named "none", is the simplest. On two classes, log loss is compared as if three
+    more rows had random labels, which counts against certainty that few rows cannot support. A
+    bootstrap of the out-of-fold losses repeats that choice, to correct the winner's loss.
 
     Args:
         key: A PRNG key. It splits in two, for the folds and the bootstrap.
@@ -278,7 +279,7 @@ def _try(
         index, held = job // turns, folds.numbers == job % turns
         fits, after = family.fit(samples, jnp.where(held, 0, samples.weights), index)
         losses = row_losses_of(samples._replace(raw=after, summary=None), loss)
-        hazards = _hazards(after, samples.predictions) if loss is log_loss else 0 * losses
+        hazards = _hazards(after) if loss is log_loss and after.is_binary else 0 * losses
         status = jnp.stack([calls.status_of(each) for each in fits])[index]
         new = jnp.where((held & samples.live)[None], jnp.stack([losses, hazards]), so_far[index])
         return so_far.at[index].set(new), (fits, status)
@@ -292,17 +293,10 @@ def _try(
     return _Trial(fits, jnp.where(failed[:, None, None], jnp.nan, rows), statuses[:, -1])
 
 
-def _hazards(after: Predictions, given: Predictions) -> jax.Array:
-    """Each row's log loss under a label drawn at random from the classes that are not masked."""
-    most = -math.log(EPS)
-    if after.is_binary:
-        size = jnp.minimum(jnp.abs(after.logits()), most)
-        return size / 2 + jnp.log1p(jnp.exp(-size))
-    losses = jnp.minimum(-jax.nn.log_softmax(after.logits()), most)
-    if not given.is_logits:
-        return jnp.mean(losses, axis=-1)
-    z = given.logits()
-    return jnp.mean(losses, axis=-1, where=z - jnp.max(z, axis=-1, keepdims=True) > -MASK_DEPTH)
+def _hazards(binary: Predictions) -> jax.Array:
+    """Each row's log loss under a label drawn at random."""
+    size = jnp.minimum(jnp.abs(binary.logits()), -math.log(EPS))
+    return size / 2 + jnp.log1p(jnp.exp(-size))
 
 
 def _held_out(fits: Calibrator, given: Predictions, numbers: jax.Array) -> jax.Array:
