@@ -193,7 +193,7 @@ def smooth_reliability_diagram(
             y = np.where(
                 np.minimum(curve.frequency, 1 - curve.frequency) * curve.sizes > 0.9, y, np.nan
             )
-        (line,) = ax.plot(x, y, color=color, marker="o" if is_discrete else "", markersize=4)
+        (line,) = ax.plot(x, y, "o" if is_discrete else "-", color=color, markersize=4)
         strip.stairs(counts[i], back(edges), color=color, fill=True, alpha=0.16, linewidth=0)
         strip.stairs(counts[i], back(edges), color=color)
         entries.append((line if is_discrete else (band, line), name))

@@ -185,6 +185,7 @@ def _forest(
 
     def draw(ax: Axes) -> None:
         plot.subgroup_estimates(jaxcal.Estimate(*table.T), names, **options, ax=ax)
+        ax.locator_params(axis="x", nbins=4)
         if reference is not None:  # So that a small departure looks small.
             left, right = ax.get_xlim()
             ax.set_xlim(min(left, 0.75 * reference), max(right, 1.25 * reference))

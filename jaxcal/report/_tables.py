@@ -71,7 +71,8 @@ def tables_of(report: Json) -> list[Table]:
     entry = report["files"][report["conclusion"]["index"]]
     after = entry["after"] if report["conclusion"]["method"] else None
     tables = [_models(report), _differences(report)] if report["best"] else []
-    tables += [_scores(entry, after), _calibration(report, entry, after)]
+    title = f"Scores of {entry['file']}" if report["best"] else "Scores"
+    tables += [_scores(title, entry, after), _calibration(report, entry, after)]
     tables += [_classes(entry["classes"] or []), _subgroups(report, entry["subgroups"] or [])]
     return [table for table in tables if table.rows]
 
@@ -145,7 +146,7 @@ def _differences(report: Json) -> Table:
     return Table(title, ["Model", "Log loss", "Refinement", "Brier"], rows, caption)
 
 
-def _scores(entry: Json, after: Json | None) -> Table:
+def _scores(title: str, entry: Json, after: Json | None) -> Table:
     columns = [entry, after] if after else [entry]
     rows = [Row(name, [_score(x, key) for x in columns]) for key, name in _SCORES.items()]
     scaling = "a temperature" + " and an intercept" * entry["is_shifted"]
@@ -159,7 +160,7 @@ def _scores(entry: Json, after: Json | None) -> Table:
     caption = f"Rescaling is {scaling} (T = {number(entry['optimal_temperature'], 3)}), fitted on "
     caption += "all rows. " + "Calibrated figures are cross-fitted. " * bool(after)
     header = ["", "As given", "Calibrated"][: len(columns) + 1]
-    return Table(f"Scores of {entry['file']}", header, rows, caption + "Intervals are 95%.")
+    return Table(title, header, rows, caption + "Intervals are 95%.")
 
 
 def _calibration(report: Json, entry: Json, after: Json | None) -> Table:

@@ -83,8 +83,8 @@ def _headline(entry: Json, classes: list[Json], subgroups: list[Json]) -> str:
         which = _some("class", shifted) if len(shifted) < 4 else f"{len(shifted):,} classes"
         clauses.append(f"misjudges how common {which} {'is' if len(shifted) == 1 else 'are'}")
     elif "shifted" in findings:
-        side = "high" if entry["predicted"] > entry["observed"] else "low"
-        clauses.append(f"predicts too {side} a risk")
+        side = "over" if entry["predicted"] > entry["observed"] else "under"
+        clauses.append(f"{side}estimates the chance of the event")
     elif findings == ["miscalibrated"] and subgroups:
         names = [label(part, entry["subgroups"]) for part in subgroups]
         clauses = [f"is miscalibrated in {_some('subgroup', names)}"]
@@ -133,7 +133,9 @@ def _classes(entry: Json) -> list[str]:
 def _subgroups(entry: Json, top_label: bool) -> list[str]:
     parts, found = entry["subgroups"], []
     if (subgroups := faulty(parts)) and entry["findings"] not in (["reversed"], ["uninformative"]):
-        if len(subgroups) > 2:
+        if len(subgroups) == len(parts) > 2:
+            found.append("It is miscalibrated in every subgroup.")
+        elif len(subgroups) > 2:
             names = [label(part, parts) for part in subgroups]
             found.append(f"It is miscalibrated in {_some('subgroup', names)}.")
         found += [f"In subgroup {label(x, parts)} {_fault(x, top_label)}." for x in subgroups[:2]]

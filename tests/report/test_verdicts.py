@@ -22,9 +22,9 @@ def draw(rows=1000, mean=-0.5, scale=1.5, seed=0):
         (1, 0, ["consistent"], "is consistent with calibration"),
         (2, 0, ["overconfident"], "is overconfident"),
         (0.5, 0, ["underconfident"], "is underconfident"),
-        (1, 1.5, ["shifted"], "predicts too high a risk"),
-        (1, -1.5, ["shifted"], "predicts too low a risk"),
-        (2, 3, ["overconfident", "shifted"], "is overconfident and predicts too high a risk"),
+        (1, 1.5, ["shifted"], "overestimates the chance"),
+        (1, -1.5, ["shifted"], "underestimates the chance"),
+        (2, 3, ["overconfident", "shifted"], "is overconfident and overestimates the chance"),
         (-2, 0, ["reversed"], "is reversed"),
     ],
 )
