@@ -230,7 +230,7 @@ def _findings(
     is_shifted = bool(level)
     if level and summary and (intercept := summary["intercept"])["standard_error"]:
         # A wrong slope alone moves the mean, so the intercept must show the shift too.
-        is_shifted = level * intercept["value"] > intercept["high"] - intercept["value"]
+        is_shifted = bool(level * intercept["value"] > intercept["high"] - intercept["value"])
     return ["overconfident" if spread < 0 else "underconfident", *["shifted"] * is_shifted]
 
 
