@@ -154,3 +154,15 @@ def test_a_search_that_rounding_stalls_still_reaches_the_optimum():
         y, z = oracles.multiclass(seed, n=100, k=2, spread=20.0, overconfidence=1.0)
         with warnings.catch_warnings(action="ignore"):  # Some samples are separable.
             assert jaxcal.fit_vector_scaling(y, logits=z).status != jaxcal.Status.MAX_ITER
+
+
+@pytest.mark.slow
+def test_blocks_of_rows_give_the_fit_of_the_whole(monkeypatch):
+    y, z = oracles.multiclass(n=203, k=3)
+    z[:, 0] *= 2
+    whole = jaxcal.fit_matrix_scaling(y, logits=z)
+    monkeypatch.setattr("jaxcal._src.solvers.affine._MOST_WHOLE", 0)
+    monkeypatch.setattr("jaxcal._src.solvers.affine._BLOCK", 150)
+    blocked = jaxcal.fit_matrix_scaling(y, logits=jax.device_put(z))  # A shape of its own.
+    np.testing.assert_allclose(blocked.weights, whole.weights, atol=1e-3)
+    np.testing.assert_allclose(blocked.bias, whole.bias, atol=1e-3)

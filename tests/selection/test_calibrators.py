@@ -114,13 +114,45 @@ def test_a_choice_read_under_jit_can_be_stored(tmp_path):
     assert (loaded.a, loaded.b) == (found.calibrator.a, found.calibrator.b)
 
 
-@pytest.mark.slow
-def test_rows_that_separate_rightly_are_shifted(mode):
-    y = np.arange(5200) % 50 == 0
+def held_out_loss(calibrator, y, s):
+    q = np.float64(calibrator(logits=s))
+    return -np.mean(np.log(np.where(y, q, 1 - q)))
+
+
+def test_rows_that_separate_rightly_are_shifted():
+    y = np.arange(1200) % 50 == 0
     s = np.float32(np.random.default_rng(0).normal(1 + 8 * y))
-    found = mode(jaxcal.select_calibrator)(KEY, y[:200], logits=s[:200])
-    q = np.float64(found.calibrator(logits=s[200:]))
-    assert -np.mean(np.log(np.where(y[200:], q, 1 - q))) < 0.02
+    found = select(y[:200], s[:200], None)
+    assert held_out_loss(found.calibrator, y[200:], s[200:]) < 0.02
+
+
+def test_rows_that_separate_by_luck_give_no_certainty():
+    y, s = oracles.binary(n=1000, slope=1, spread=4)
+    lucky = np.flatnonzero((s > 0) == y)[:20]
+    found = select(y[lucky], s[lucky], None)
+    assert (found.statuses == Status.OK).all()
+    assert held_out_loss(found.calibrator, y, s) < 1.5 * oracles.log_loss(y, s)
+
+
+@pytest.mark.parametrize("shift", [0, 4, 30])
+def test_the_binary_defaults_are_the_fits_that_they_name(shift):
+    y, s = oracles.binary(n=1000, slope=0.5, shift=-2)
+    s = s + np.float32(shift)
+    found = select(y, s, None)
+    assert found.names == ("none", "temperature", "platt", "beta", "spline")
+    assert found.name == "platt"
+    np.testing.assert_allclose(
+        [found.calibrator.a, found.calibrator.b], oracles.platt(y, s), rtol=1e-3
+    )
+    if shift == 0:
+        assert found.calibrators[1].temperature == pytest.approx(oracles.temperature(y, s), 0.01)
+    for index, fits in enumerate(found.fold_calibrators):
+        terms = []
+        for fold in range(5):
+            held, fit = np.asarray(found.folds) == fold, jax.tree.map(np.asarray, fits)
+            fit = jax.tree.map(lambda x, fold=fold: x[fold], fit)
+            terms.append(held_out_loss(fit, y[held], s[held]) * held.mean() if index else 0)
+        assert not index or sum(terms) == pytest.approx(float(found.cv_losses[index]), rel=1e-4)
 
 
 def test_held_out_logits_have_the_cross_validated_loss():
@@ -209,17 +241,27 @@ def test_the_scale_of_sampling_weights_changes_nothing():
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("own_methods")
-def test_the_default_candidates_depend_on_the_classes_alone():
+def test_the_default_candidates_depend_on_the_classes_alone(tmp_path):
     class Mine(jaxcal.Calibrator):
         pass
 
     Mine.register("mine")
     y, z = oracles.multiclass(n=1000, k=3)
-    found = jaxcal.select_calibrator(KEY, y, logits=z + np.float32([3, 0, 0])[None])
+    found = jaxcal.select_calibrator(KEY, y, special.softmax(z + np.float32([3, 0, 0]), -1))
     assert found.names[:3] == ("none", "temperature", "temperature_intercept")
     assert not {"platt", "mine"} & set(found.names)
     assert found.name == "temperature_intercept"
     assert found.calibrator.temperature == pytest.approx(2, rel=0.1)
+
+    p = special.softmax(z * np.float32([2, 1, 0.3]), -1)
+    found = jaxcal.select_calibrator(KEY, y, p)
+    assert found.name == "curve_matrix_scaling"
+    assert oracles.log_loss(y, found.held_out(p)) == pytest.approx(float(found.cv_losses[4]), 1e-4)
+    curve = jaxcal.fit_curve_scaling(y, p)
+    by_hand = jaxcal.chain(curve, jaxcal.fit_matrix_scaling(y, curve(p)))
+    jaxcal.save_calibration(tmp_path / "config.json", {"head": found.calibrator})
+    loaded = jaxcal.load_calibration(tmp_path / "config.json")["head"]
+    np.testing.assert_allclose(loaded(p), by_hand(p), atol=2e-3)
 
 
 @pytest.mark.parametrize(

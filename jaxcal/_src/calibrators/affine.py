@@ -131,15 +131,14 @@ def scale_after(
     full: bool = False,
 ) -> Affine:
     """Vector or matrix scaling inside a kernel, given the intercept that the same samples earn."""
-    k, share = samples.raw.classes, samples.share.reshape(-1, 1)
-    logits, targets = (
-        x.reshape(-1, k) for x in (samples.predictions.class_logits(), samples.targets())
-    )
+    k, share = samples.raw.classes, samples.share.ravel()
+    logits = samples.predictions.class_logits().reshape(-1, k)
+    labels = samples.labels.reshape((-1, k) if samples.is_soft else -1)
     # The smoothing comes before the intercept, which must not magnify it.
     smoothing = tempering.uniform_share(samples.total) * jnp.exp(-jnp.ptp(first.bias))
     smoothing = jnp.where(smoothing > _LEAST_SMOOTHING, smoothing, 0)
     x = jax.nn.log_softmax(tempering.tempered(logits, 1 / first.beta, smoothing))
-    start = first.bias - jnp.sum(share[:, 0] * jax.nn.logsumexp(x + first.bias[None], axis=1))
+    start = first.bias - jnp.sum(share * jax.nn.logsumexp(x + first.bias[None], axis=1))
     x = jnp.maximum(x + start[None], _DEEPEST)
 
     valid = samples.valid & arguments.in_range(l2)
@@ -147,7 +146,7 @@ def scale_after(
     if full:  # Without smoothing a mask is unbounded, and must not reach other classes.
         off_diagonal = jnp.where(smoothing > 0, k - 1, _PROHIBITIVE)
         ridge = on_bias[None] * jnp.where(jnp.eye(k, dtype=bool), 1, off_diagonal)
-    scales, bias, converged = solve_affine(x, targets, share, (ridge, on_bias), valid, max_iter)
+    scales, bias, converged = solve_affine(x, labels, share, (ridge, on_bias), valid, max_iter)
     if full:
         scales = jnp.where((smoothing > 0) | jnp.eye(k, dtype=bool), scales, 0)
     ranking = jnp.where(rises(scales, smoothing), Status.OK, Status.NOT_RISING)

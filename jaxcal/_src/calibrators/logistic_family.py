@@ -31,8 +31,8 @@ def fit_curve(
 ) -> tuple[tuple[Platt, Beta, Spline, Temperature], jax.Array]:
     """The fits under `weights`, and the log-odds that member `index` gives to all the samples.
 
-    That member is its method's default fit, and the others mean nothing.
-    The temperature is a line through the origin, with the guard and the floor of a curve.
+    That member is its method's default fit, and the others mean nothing. The temperature is a
+    line through the origin, with the guard and the floor of a curve.
     """
     given, samples = samples.predictions, samples._replace(weights=weights)
     # The floors differ only where they touch no row.
@@ -57,7 +57,7 @@ def fit_curve(
         Temperature(1 / jnp.maximum(a[0], _LEAST_SLOPE), jnp.zeros_like(b), plain, floor),
     )
     s = curves.finite(floors.apply(given, floor, clip=True).logits())
-    log_odds = dot(a, problem.table(s.ravel())).reshape(s.shape) + b
+    log_odds = dot(a, problem.table(s.ravel())).reshape(s.shape) + jnp.where(index == 3, 0, b)
     laid_out: Any = tuple(with_layout(fit, samples.raw.columns) for fit in fits)
     return laid_out, log_odds
 

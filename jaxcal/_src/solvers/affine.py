@@ -5,6 +5,7 @@ small step, not at a small gradient: under very uneven weights the heavy rows se
 scale, and the loss is almost flat in the directions that they leave free.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,13 +13,18 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
-from jaxcal._src.inputs.arguments import Scalar
+from jaxcal._src.inputs.arguments import Scalar, is_fixed
+from jaxcal._src.passes import reductions
 from jaxcal._src.solvers import newton
 
 _UNEVEN = 100  # The ratio of two weights beyond which each step is solved closely.
 _ROUGH, _CLOSE, _MOST_PRODUCTS = 3e-2, 1e-4, 200
 _LONGEST = 5.0  # The most that a step may move a log probability.
 _NEGLIGIBLE = 1e-9  # A probability whose moves do not matter.
+_MOST_WHOLE, _BLOCK = (
+    2**21,
+    2**17,
+)  # Logits that are held at once, and those of a block beyond that.
 
 _Params = tuple[jax.Array, jax.Array]
 
@@ -35,7 +41,7 @@ class _Problem(NamedTuple):
     """The data, the ridge on W and b, and the centre and scales of the search's variables."""
 
     x: jax.Array
-    targets: jax.Array
+    labels: jax.Array
     share: jax.Array
     ridge: _Params
     centre: jax.Array
@@ -47,27 +53,73 @@ class _Problem(NamedTuple):
         offset = change * self.centre
         return change, params[1] * self.scales[1] - (offset.sum(1) if offset.ndim == 2 else offset)
 
-    def expand(self, params: _Params) -> tuple[jax.Array, jax.Array, _Params, Any]:
-        """The objective, the probabilities, the gradient and the product with the Hessian."""
+    def expand(self, params: _Params) -> tuple[jax.Array, _Params, Any, Any]:
+        """The objective, its gradient, the product with its Hessian, and a step's largest move."""
+        changes, unpacked = jax.vjp(self.unpack, params)
 
-        def linear(params: _Params) -> tuple[jax.Array, _Params]:
-            return affine_map(self.x, *self.unpack(params)), self.unpack(params)
+        def log_q_of(x: jax.Array) -> jax.Array:
+            return jax.nn.log_softmax(x + affine_map(x, *changes))
 
-        (moves, changes), transpose = jax.vjp(linear, params)
+        kept = jnp.exp(log_q_of(self.x)) if _block_rows(self.x) is None else None
 
-        def pull(by_logit: jax.Array, changes: _Params) -> _Params:
-            by_change = jax.tree.map(lambda ridge, x: 2 * ridge * x, self.ridge, changes)
-            return transpose((self.share * by_logit, by_change))[0]
+        def centred_moves(x: jax.Array, step: _Params) -> tuple[jax.Array, jax.Array]:
+            q = jnp.exp(log_q_of(x)) if kept is None else kept
+            return q, _centred(affine_map(x, *step), q)
+
+        def pull(x: jax.Array, by_logit: jax.Array) -> _Params:
+            return jax.vjp(lambda changes: affine_map(x, *changes), changes)[1](by_logit)[0]
+
+        def with_ridge(pulls: _Params, at: _Params) -> _Params:
+            return unpacked(jax.tree.map(lambda g, r, x: g + 2 * r * x, pulls, self.ridge, at))[0]
+
+        def first_order(x: jax.Array, share: jax.Array, labels: jax.Array) -> Any:
+            log_q, targets = log_q_of(x), _targets(labels, x)
+            return -jnp.sum(share * targets * log_q), pull(x, share * (jnp.exp(log_q) - targets))
 
         def hessian(step: _Params) -> _Params:
-            moves, changes = linear(step)
-            return pull(q * _centred(moves, q), changes)
+            step = self.unpack(step)
 
-        log_q = jax.nn.log_softmax(self.x + moves)
-        q = jnp.exp(log_q)
+            def second_order(x: jax.Array, share: jax.Array) -> _Params:
+                q, moves = centred_moves(x, step)
+                return pull(x, share * q * moves)
+
+            return with_ridge(_sum_rows(second_order, self.x, self.share), step)
+
+        def reach(step: _Params) -> jax.Array:
+            def of_rows(x: jax.Array) -> jax.Array:
+                q, moves = centred_moves(x, self.unpack(step))
+                return jnp.max(jnp.where(q > _NEGLIGIBLE, jnp.abs(moves), 0), axis=1)
+
+            size = _block_rows(self.x)
+            each = reductions.map_in_blocks(of_rows, self.x, size) if size else of_rows(self.x)
+            return jnp.max(jnp.where(self.share > 0, each, 0))
+
+        loss, pulls = _sum_rows(first_order, self.x, self.share, self.labels)
         penalty = sum(jnp.sum(ridge * x**2) for ridge, x in zip(self.ridge, changes, strict=True))
-        loss = penalty - jnp.sum(self.share * self.targets * log_q)
-        return loss, q, pull(q - self.targets, changes), hessian
+        return loss + penalty, with_ridge(pulls, changes), hessian, reach
+
+
+def _block_rows(x: jax.Array) -> int | None:
+    """The rows of a block, or None if all are taken at once."""
+    if not is_fixed(x.shape) or x.size <= _MOST_WHOLE or not reductions.tuned_for_cpu():
+        return None
+    rows = max(_BLOCK // x.shape[1], 4 * x.shape[1])  # Each block leaves up to k² sums.
+    return rows if rows < len(x) else None
+
+
+def _sum_rows(function: Callable[..., Any], x: jax.Array, share: jax.Array, *more: Any) -> Any:
+    """Adds up the sums that a function takes over rows, whose shares it gets as a column."""
+
+    def block(_: Any, x: jax.Array, share: jax.Array, *more: Any) -> Any:
+        return function(x, share[:, None], *more)
+
+    if (size := _block_rows(x)) is None:
+        return block(None, x, share, *more)
+    return reductions.sum_blocks(block, x, share, *more, most_rows=size)
+
+
+def _targets(labels: jax.Array, x: jax.Array) -> jax.Array:
+    return labels if labels.ndim == 2 else jax.nn.one_hot(labels, x.shape[1], dtype=x.dtype)
 
 
 def affine_map(x: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
@@ -81,7 +133,7 @@ def affine_map(x: jax.Array, weights: jax.Array, bias: jax.Array) -> jax.Array:
 
 def solve_affine(
     x: jax.Array,
-    targets: jax.Array,
+    labels: jax.Array,
     share: jax.Array,
     ridge: _Params,
     valid: jax.Array,
@@ -91,15 +143,15 @@ def solve_affine(
 
     Args:
         x: `(n, k)` finite logits, near log probabilities.
-        targets: `(n, k)` distributions.
-        share: `(n, 1)` weights that sum to 1.
+        labels: Class indices, or `(n, k)` distributions.
+        share: Weights that sum to 1.
         ridge: The penalty on each square of W less the identity, which is `(k, k)`, or `(k,)` if W
             is diagonal; and that on each square of b.
         valid: Whether to solve at all.
         max_iter: The most evaluations.
     """
     problem = _Problem(
-        x, targets, share, ridge, *_standardise(*lax.stop_gradient((x, share, ridge)))
+        x, labels, share, ridge, *_standardise(*lax.stop_gradient((x, share, ridge)))
     )
     fixed, eps = lax.stop_gradient(problem), jnp.finfo(x.dtype).eps
     is_uneven = jnp.any((share > 0) & (_UNEVEN * share < jnp.max(share)))
@@ -107,18 +159,20 @@ def solve_affine(
 
     def propose(point: tuple[_Params, jax.Array]) -> newton.Proposal:
         params, blur = point
-        loss, q, gradient, hessian = fixed.expand(params)
+        loss, gradient, hessian, reach_of = fixed.expand(params)
         # Rounding can erase the light rows from the gradient, and so fake a small step. With its
         # likely error added, in alternate directions, the steps settle only if it does not matter.
         push = -gradient[0], blur - gradient[1]
         step, _ = cg(hessian, push, tol=tolerance, maxiter=_MOST_PRODUCTS)
-        moves = _centred(affine_map(fixed.x, *fixed.unpack(step)), q)
-        reach = jnp.max(jnp.where((fixed.share > 0) & (q > _NEGLIGIBLE), jnp.abs(moves), 0))
+        reach = reach_of(step)
         step = jax.tree.map(lambda x: x / jnp.maximum(reach / _LONGEST, 1), step)
         is_small = reach <= (1e-6 if x.dtype == jnp.float64 else 3e-3)
         return newton.Proposal(loss, (params, -blur), (step, jnp.zeros_like(blur)), is_small)
 
-    rounding = eps * jnp.sum(fixed.share * fixed.targets, axis=0) * fixed.scales[1]
+    def counts(x: jax.Array, share: jax.Array, labels: jax.Array) -> jax.Array:
+        return jnp.sum(share * _targets(labels, x), axis=0)
+
+    rounding = eps * _sum_rows(counts, fixed.x, fixed.share, fixed.labels) * fixed.scales[1]
     start = jax.tree.map(jnp.zeros_like, fixed.scales), rounding
     minimum = newton.minimise(propose, newton.start_at(start, valid), jnp.asarray(max_iter), fixed)
     change, bias = problem.unpack(newton.as_optimum(_newton_step, problem, minimum.point[0]))
@@ -127,22 +181,28 @@ def solve_affine(
 
 
 def _newton_step(problem: _Problem, params: _Params) -> _Params:
-    _, _, gradient, hessian = problem.expand(params)
+    _, gradient, hessian, _ = problem.expand(params)
     push = jax.tree.map(lambda g: lax.stop_gradient(g) - g, gradient)
     return cg(hessian, push, tol=_CLOSE / 10, maxiter=_MOST_PRODUCTS)[0]
 
 
 def _standardise(x: jax.Array, share: jax.Array, ridge: _Params) -> tuple[jax.Array, _Params]:
     """Centres the features and gives them unit curvature, which saves most of the products."""
-    q = jax.nn.softmax(x)
-    curvature, is_full = share * q * (1 - q), ridge[0].ndim == 2
-    first, second = (
-        jnp.matmul(curvature.T, power, precision="highest")
-        if is_full
-        else (curvature * power).sum(0)
-        for power in (x, x * x)
-    )
-    by_bias = jnp.sum(curvature, axis=0) + 2 * ridge[1]
+    is_full = ridge[0].ndim == 2
+
+    def moments(x: jax.Array, share: jax.Array) -> list[jax.Array]:
+        q = jax.nn.softmax(x)
+        curvature = share * q * (1 - q)
+        products = [
+            jnp.matmul(curvature.T, power, precision="highest")
+            if is_full
+            else (curvature * power).sum(0)
+            for power in (x, x * x)
+        ]
+        return [jnp.sum(curvature, axis=0), *products]
+
+    total, first, second = _sum_rows(moments, x, share)
+    by_bias = total + 2 * ridge[1]
     centre = first / (by_bias[:, None] if is_full else by_bias)
     by_weight = jnp.maximum(second - centre * first, 0) + 2 * ridge[0]
     return centre, (lax.rsqrt(by_weight), lax.rsqrt(by_bias))
