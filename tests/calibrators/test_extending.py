@@ -116,7 +116,7 @@ def test_the_default_entry_keeps_each_kind_of_field():
     layers = {"w": np.array([[0.1, 2.0]]), "inner": {"on": np.array([True]), "n": np.array(3)}}
     loaded = round_trip(Rich(layers, sizes=(1, ("a",))))
     assert jax.tree.structure(loaded) == jax.tree.structure(Rich(layers, sizes=(1, ("a",))))
-    assert repr(loaded.layers) == repr(layers)
+    assert repr(jax.tree.flatten(loaded.layers)) == repr(jax.tree.flatten(layers))
     for bad, words in (({"w": np.nan}, "finite"), ((np.ones(2), 1.0), "define to_entry")):
         with pytest.raises(ValueError, match=words):
             round_trip(Rich(bad))

@@ -195,6 +195,8 @@ METRICS = {
 OTHERS = {
     "find_optimal_temperature": lambda d: jaxcal.find_optimal_temperature(**d.many),
     "apply_temperature_scaling": lambda d: jaxcal.apply_temperature_scaling(d.p, 2.0),
+    "apply_temperature_scaling by row": lambda d: jaxcal.apply_temperature_scaling(d.p, 1 + d.p),
+    "Calibrator.top": lambda d: jaxcal.Temperature(2.0).top(**scores(d.many)),
     "fit_temperature: smoothing": lambda d: jaxcal.fit_temperature(**d.two, smoothing=True)(d.p),
     "fit_heads apply_head": lambda d: jaxcal.apply_head(
         jaxcal.fit_heads({"a": (d.yes, d.p, d.w), "b": (d.yes[:99], d.p[:99])}), "b", d.p
