@@ -56,7 +56,8 @@ def signs_of(study: Study, sample: Sample) -> Signs:
     """Runs the tests of the level and the spread."""
     share = LEVEL / (1 + (study.classes > 2) + bool(study.partitions))
     rows = sample.forecasts
-    s, weights = log_odds(rows.log_probabilities()[:, 1]), rows.weights.astype(float)
+    s = rows.values.astype(float) if rows.is_logits else log_odds(rows.log_probabilities()[:, 1])
+    weights = rows.weights
 
     def test(codes: np.ndarray, count: int) -> np.ndarray:
         given = Forecasts(rows.labels, s, weights, codes, rows.groups, count, rows.are_counts)
@@ -223,6 +224,8 @@ def _findings(
         ]
     if summary and _is_within(summary["auc_interval"], -math.inf, 0.5):
         return ["reversed"]
+    if summary and summary["certain_and_wrong"] and summary["certain"] > summary["rows"] / 2:
+        spread = -1  # Certain forecasts have no slope to show it.
     if not spread:
         return ["shifted"]
     if summary and _is_within(summary["slope"], -math.inf, 0.5) and summary["slope"]["low"] <= 0:

@@ -1,8 +1,9 @@
 """The figures of one model, in two passes over its rows."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ KEYS = (
     *("summary", "findings", "shape_p_value", "classes", "subgroups", "after", "is_shifted"),
     "refinement_loss_with_intercept",
 )
+_FEW_VALUES = 200_000  # Up to here, most of a first call is compiling.
 
 
 @dataclasses.dataclass
@@ -65,7 +67,7 @@ class Plan(NamedTuple):
 
 
 def measure(plan: Plan, name: str) -> Measured:
-    """Measures a model. A first call is mostly compiling, so its fits run side by side."""
+    """Measures a model. The fits of a small one compile side by side."""
     study, values, sums = plan.study, plan.study.open(name), plan.blocks.sums()
     subgroups = [Sums(partition.codes, study.weights) for partition in study.partitions]
     fitter = (
@@ -84,16 +86,18 @@ def measure(plan: Plan, name: str) -> Measured:
         samples.append(study.sampled(rows, forecasts))
         fitter.add(rows)
     sample = _joined(samples)
+    del samples
 
     plan.tell(f"testing {name}")
     signs, is_compared = _findings.signs_of(study, sample), len(study.models) > 1
-    with ThreadPoolExecutor() as pool:
+    with _side_by_side() if study.rows * study.classes <= _FEW_VALUES else _in_turn() as start:
+        plan.tell(f"fitting {name}")
         mends = plan.mends_all and (signs.find_fault or is_compared)
-        choice = pool.submit(_remedy.choose, study, sample.rows) if mends else None
-        decomposition = pool.submit(fitter.decompose, sample.rows)
+        choice = start(_remedy.choose, study, sample.rows) if mends else None
+        decomposition = start(fitter.decompose, sample.rows)
         shape = None
         if not signs.overall.any() and not signs.classes.any():
-            shape = pool.submit(_findings.shape_p_value, sample.forecasts)
+            shape = start(_findings.shape_p_value, sample.forecasts)
         entry = _findings.of_model(study, sample, signs, _step(plan, f"summarising {name}"))
         plan.tell(f"fitting {name}")
     parts = decomposition.result()
@@ -124,6 +128,24 @@ def mend(plan: Plan, name: str, found: Measured) -> None:
     if found.remedy is None:
         plan.tell(f"choosing a calibrator for {name}")
         _add_remedy(plan, found, _remedy.choose(plan.study, found.sample.rows))
+
+
+@contextlib.contextmanager
+def _side_by_side() -> Iterator[Callable[..., Future[Any]]]:
+    with ThreadPoolExecutor() as pool:
+        yield pool.submit
+
+
+@contextlib.contextmanager
+def _in_turn() -> Iterator[Callable[..., Future[Any]]]:
+    """For large inputs, whose fits would together take too much memory."""
+
+    def run(function: Callable[..., Any], *args: Any) -> Future[Any]:
+        done: Future[Any] = Future()
+        done.set_result(function(*args))
+        return done
+
+    yield run
 
 
 def _add_remedy(plan: Plan, found: Measured, choice: _remedy.Choice | None) -> None:
