@@ -14,9 +14,10 @@ PK = special.softmax(ZK.astype(np.float64), axis=-1)
 
 
 def test_real_predictions(real, mode):
-    """Two columns are judged as class 1, and the known value is the top label's."""
-    given = jaxcal.top_label(real.y, real.p) if real.p.shape[1] == 2 else (real.y, real.p)
-    assert mode(jaxcal.calibration_error)(*given) == pytest.approx(real.error, abs=1e-5)
+    expected = real.error
+    if real.p.shape[1] == 2:
+        expected = oracles.calibration_error(real.y, real.p[:, 1] / real.p.astype(float).sum(1))
+    assert mode(jaxcal.calibration_error)(real.y, real.p) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

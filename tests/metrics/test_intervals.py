@@ -41,7 +41,8 @@ def test_agrees_with_scipys_bca(rows, strict):
     found = jaxcal.bootstrap(
         KEY, jaxcal.log_loss, Y, logits=3 * S, sample_weight=mask, draws=20_000
     )
-    level = 1 - 2 * stats.norm.sf(stats.t.ppf(0.975, rows - 1) * (1 - 1 / rows) ** -0.5)
+    size = 0.6 * rows
+    level = 1 - 2 * stats.norm.sf(stats.t.ppf(0.975, size - 1) * (1 - 1 / size) ** -0.5)
     expected = stats.bootstrap(
         (losses,), np.mean, n_resamples=20_000, confidence_level=level, rng=0
     )
@@ -80,8 +81,11 @@ def test_work_done_once_changes_nothing(metric):
     w = jaxcal.SamplingWeights(np.arange(200) % 3)
     given = {"logits": ZK, "sample_weight": w, "draws": 20}
     found = jaxcal.bootstrap(KEY, metric, YK, **given)
-    wrapped = jaxcal.bootstrap(KEY, lambda *a, **k: metric(*a, **k), YK, **given)
-    assert_same(found[:2], wrapped[:2])
+
+    def wrapped(y, *, logits, sample_weight):
+        return metric(y, logits=logits, sample_weight=jaxcal.Counts(sample_weight))
+
+    assert_same(found[:2], jaxcal.bootstrap(KEY, wrapped, YK, **given)[:2])
 
 
 def test_masked_rows_names_and_jit_change_no_draw():
@@ -176,8 +180,8 @@ def test_the_summary_is_resampled_directly_or_inside_a_users_metric():
     wrapped = jaxcal.bootstrap(KEY, slope, Y, logits=S, draws=200)
     assert (found.failed_draws, wrapped.failed_draws) == (0, 0)
     assert_same([field["slope"].value for field in found[:4]], wrapped[:4], rtol=2e-3)
-    assert wrapped.standard_error == pytest.approx(found.value["slope"].standard_error, 0.2)
-    assert found.low["auc"] == pytest.approx(found.value["auc_interval"].low, abs=0.01)
+    assert wrapped.standard_error == pytest.approx(float(found.value["slope"][1]), 0.2)
+    assert found.low["auc"] == pytest.approx(float(found.value["auc_interval"].low), abs=0.01)
 
 
 def test_a_curve_has_an_interval_at_each_point_and_needs_no_gradient():

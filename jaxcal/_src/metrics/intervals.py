@@ -35,6 +35,8 @@ from jaxcal._src.resampling.draws import FEW_GROUPS, check_confidence, map_weigh
 T = TypeVar("T")
 
 _MOST_BLOCKS = 50  # Of the jackknife. Its noise then moves an end less than that of the draws does.
+# Losses have heavy tails, so their spread is as uncertain as that of fewer normal units.
+_HEAVY_TAILS = 0.6
 # Results that are 0 for a calibrated model, and that noise can only add to. With each is the power
 # of it that falls as 1 / n there, as a squared length does.
 _DISTANCES = {
@@ -286,8 +288,8 @@ def _bootstrap(
     samples = prepare(inputs)
     parts = independence_of(samples)
     resample = functools.partial(_resample, key, inputs, samples, parts, confidence, draws)
-    reach = student.normal_reach(jnp.asarray(confidence, parts.size.dtype))
-    reach = student.widened(reach, parts.size)
+    z = student.normal_reach(jnp.asarray(confidence, parts.size.dtype))
+    reach, bca_reach = student.widened(z, parts.size * jnp.array([1, _HEAVY_TAILS], z.dtype))
     if metric.function is binned.calibration_error:
         found, diagnostics, ends = _of_binned(key, resample, samples, metric, reach, parts, draws)
     else:
@@ -295,7 +297,7 @@ def _bootstrap(
         found, diagnostics = resample(reweighted(metric, samples), by_percentiles=not is_auc)
         stack, rebuild = _as_columns(found.values, 1)
         drawn, names = Draws.of(stack, draws), _names_of_columns(found.values, metric)
-        low, high = _ends(drawn, names, reach)
+        low, high = _ends(drawn, names, reach, bca_reach)
         # Only jaxcal's own is known to be the AUC of these outcomes.
         if is_auc or metric.function is calibration_summary:
             at, y = 0 if is_auc else names.tolist().index("auc"), forecasts_of(samples).y
@@ -307,9 +309,9 @@ def _bootstrap(
     return metric.narrowed(result), diagnostics
 
 
-def _ends(drawn: Draws, names: np.ndarray, reach: jax.Array) -> jax.Array:
+def _ends(drawn: Draws, names: np.ndarray, reach: jax.Array, bca_reach: jax.Array) -> jax.Array:
     """BCa's, except in the columns whose names say that they are distances from calibration."""
-    ends = drawn.value[None] + jnp.stack(bca(drawn, reach))
+    ends = drawn.value[None] + jnp.stack(bca(drawn, bca_reach))
     if not (is_distance := np.isin(names, list(_DISTANCES))).any():
         return ends
     # A cross-fitted calibration loss has noise of either sign.
