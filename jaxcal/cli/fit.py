@@ -8,7 +8,7 @@ import numpy as np
 import jaxcal
 from jaxcal._text import number, table
 from jaxcal.cli import console, heads, messages
-from jaxcal.cli.dataset import Dataset
+from jaxcal.cli.dataset import Dataset, Rows
 from jaxcal.cli.flags import Flags
 
 AUTO = "auto"
@@ -31,7 +31,7 @@ def run(*, flags: Flags, method: str, head: str | None, config: str, top_label: 
         (model,) = data.models
         if method != AUTO and not top_label:
             _require_suitable(method, data)
-        truth, values, weights = data.read(model, 0, data.rows)
+        truth, values, weights = rows = data.read(model, 0, data.rows)
         if data.rows >= _MANY_ROWS:
             console.say(f"fitting {data.rows:,} rows")
         given = {"y_true": truth, flags.keyword: values, "sample_weight": data.weighted(weights)}
@@ -47,7 +47,7 @@ def run(*, flags: Flags, method: str, head: str | None, config: str, top_label: 
                 calibrator, scores = jaxcal.Calibrator.method_named(method).fit(**given), ""
     model.warn_if_probabilities(values)
     head = heads.default_name(model.array) if head is None else head
-    notes = _notes(data, truth, top_label)
+    notes = _notes(data, rows, calibrator, top_label)
     jaxcal.save_calibration(config, {head: calibrator}, metadata={head: notes})
     details = [
         method + " on the top label" * top_label,
@@ -80,7 +80,7 @@ def _table(choice: jaxcal.CalibratorSelection) -> str:
     return f"{table(lines)}\nCorrected loss: {corrected} (95% interval {low} to {high})\n\n"
 
 
-def _notes(data: Dataset, truth: np.ndarray, top_label: bool) -> dict[str, Any]:
+def _notes(data: Dataset, rows: Rows, head: jaxcal.Calibrator, top_label: bool) -> dict[str, Any]:
     """What `jaxcal apply` needs to know besides the calibrator."""
     notes: dict[str, Any] = {"classes": data.class_names} if data.class_names else {}
     if data.flags.predicted is not None:
@@ -88,9 +88,16 @@ def _notes(data: Dataset, truth: np.ndarray, top_label: bool) -> dict[str, Any]:
     if top_label:
         columns = 1 if data.models[0].is_binary else data.classes
         return notes | {"top_label": True, "columns": columns}
-    if not data.is_soft:
-        totals = np.bincount(truth, data.weights, data.classes)
-    else:
-        rows = truth if truth.ndim > 1 else np.column_stack([1 - truth, truth])
-        totals = data.weights @ rows.astype(float)
-    return notes | {"prior": (totals / totals.sum()).tolist()}
+    given: dict[str, Any] = {data.flags.keyword: rows.values}
+    return notes | {
+        "prior": _shares(rows.labels, rows.weights, data.classes),
+        "mean_prediction": _shares(np.asarray(head(**given)), rows.weights, data.classes),
+    }
+
+
+def _shares(values: np.ndarray, weights: np.ndarray, classes: int) -> list[float]:
+    """The mean of distributions, which may be given as indices or as chances of class 1."""
+    if values.ndim == 1 and classes > 2:
+        return (np.bincount(values, weights, classes) / weights.sum()).tolist()
+    mean = np.average(values, axis=0, weights=weights.astype(float))
+    return mean.tolist() if mean.ndim else [1 - float(mean), float(mean)]

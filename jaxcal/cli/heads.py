@@ -122,7 +122,12 @@ class Head:
                 f"--prior needs a probability for each class, which head {self.name!r} does not "
                 "give."
             )
-        source = source or self.stored.head_metadata.get("prior")
+        notes = self.stored.head_metadata
+        if target is None:
+            # A head with no intercept misses the shares a little, and an estimate would magnify
+            # that. Against its own mean, rows like those of the fit show no change.
+            source = source or notes.get("mean_prediction")
+        source = source or notes.get("prior")
         if not isinstance(source, list):
             raise ValueError(
                 f"Head {self.name!r} does not record the class shares that it was fitted on. Give "

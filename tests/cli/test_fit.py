@@ -37,6 +37,9 @@ def test_stores_the_librarys_fit_and_keeps_the_rest(command, data, method, funct
     jaxcal.save_calibration("expected.json", {"h": function(**given)}, metadata=notes)
     expected = json.loads(Path("expected.json").read_text())["calibration"]
     stored = json.loads(Path("config.json").read_text())
+    if "--top-label" not in method:
+        mean = stored["calibration"]["h"]["metadata"].pop("mean_prediction")
+        assert mean == pytest.approx(np.mean(function(**given)(logits=data.z), axis=0), abs=1e-6)
     assert stored == {"size": 3, "calibration": {"other": other} | expected}
 
 
@@ -88,6 +91,14 @@ def test_soft_labels_and_weights_give_the_prior(command, table):
     assert command("fit t.csv --labels y --probs p --counts n --method temperature").code == 0
     prior = jaxcal.load_calibration("config.json")["p"].head_metadata["prior"]
     assert prior[1] == pytest.approx(np.average(y, weights=counts))
+
+
+def test_the_rows_of_the_fit_show_no_new_prior(command, table):
+    table.write(y=table.y, p=expit(table.s + 0.2))
+    assert command("fit t.csv --labels y --probs p --method temperature").code == 0
+    line = "apply t.csv --probs p --output"
+    assert command(line, "a.npy").code == command(line, "b.npy", "--prior", "estimate").code == 0
+    np.testing.assert_allclose(np.load("b.npy"), np.load("a.npy"), atol=1e-4)
 
 
 def test_beta_on_a_published_table(command, published, tmp_path):
