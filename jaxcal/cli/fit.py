@@ -15,6 +15,7 @@ AUTO = "auto"
 WITH_INTERCEPT = "temperature_intercept"
 
 _MANY_ROWS = 1_000_000
+_MOST_SHARES = 1000  # Those of a vocabulary would be megabytes of the config file.
 
 
 def methods() -> list[str]:
@@ -88,6 +89,8 @@ def _notes(data: Dataset, rows: Rows, head: jaxcal.Calibrator, top_label: bool) 
     if top_label:
         columns = 1 if data.models[0].is_binary else data.classes
         return notes | {"top_label": True, "columns": columns}
+    if data.classes > _MOST_SHARES:
+        return notes
     given: dict[str, Any] = {data.flags.keyword: rows.values}
     return notes | {
         "prior": _shares(rows.labels, rows.weights, data.classes),
@@ -99,5 +102,5 @@ def _shares(values: np.ndarray, weights: np.ndarray, classes: int) -> list[float
     """The mean of distributions, which may be given as indices or as chances of class 1."""
     if values.ndim == 1 and classes > 2:
         return (np.bincount(values, weights, classes) / weights.sum()).tolist()
-    mean = np.average(values, axis=0, weights=weights.astype(float))
+    mean = np.einsum("n,n...->...", weights, values, dtype=float) / weights.sum()
     return mean.tolist() if mean.ndim else [1 - float(mean), float(mean)]

@@ -131,7 +131,7 @@ class Head:
         if not isinstance(source, list):
             raise ValueError(
                 f"Head {self.name!r} does not record the class shares that it was fitted on. Give "
-                "them with --source-prior, or fit it again with jaxcal fit."
+                "them with --source-prior."
             )
         old = self._shares(source, "--source-prior")
         try:

@@ -39,7 +39,7 @@ def test_stores_the_librarys_fit_and_keeps_the_rest(command, data, method, funct
     stored = json.loads(Path("config.json").read_text())
     if "--top-label" not in method:
         mean = stored["calibration"]["h"]["metadata"].pop("mean_prediction")
-        assert mean == pytest.approx(np.mean(function(**given)(logits=data.z), axis=0), abs=1e-6)
+        np.testing.assert_allclose(mean, function(**given)(logits=data.z).mean(axis=0), atol=1e-6)
     assert stored == {"size": 3, "calibration": {"other": other} | expected}
 
 
