@@ -74,18 +74,9 @@ class Dataset:
         if flags.owns_process:
             compiling.expect(self.rows * self.classes)
 
-    def is_streamed(self, model: Model) -> bool:
-        """Whether a model's rows are too many to read at once."""
-        return max(self._truth.megabytes, model.array.megabytes) > self.flags.max_memory
-
     def most_megabytes(self, model: Model) -> float:
         """The size of the largest array that a fit of this model would read."""
         return max(array.megabytes for array in (model.array, *self._others))
-
-    @property
-    def is_soft(self) -> bool:
-        """Whether the labels are fractions or rows, and not indices."""
-        return self.labels is None or self.labels.dtype.kind == "f"
 
     def read(self, model: Model, start: int, stop: int) -> Rows:
         """Those of a model's rows that count, from `start` to `stop`."""

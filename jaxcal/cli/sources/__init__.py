@@ -32,11 +32,6 @@ class Sources(contextlib.ExitStack):
         self._files: dict[str, File] = {}
         self._tables: dict[str, Table] = {}
 
-    @property
-    def paths(self) -> list[str]:
-        """The files on disk that have been opened."""
-        return [path for path in self._files if path != files.STANDARD_INPUT]
-
     def numbers(self, name: str, scale: float = 1) -> Array:
         """An array of real numbers. A cell of 100% is read as `scale`."""
         array = self._find(name, scale)
