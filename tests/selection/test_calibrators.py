@@ -13,6 +13,7 @@ from tests import oracles
 
 KEY = jax.random.key(0)
 THREE = ["none", "temperature", "platt"]
+EXACT = functools.partial(jaxcal.fit_temperature, guard=False)
 Y, S = oracles.binary(n=1000, slope=0.5, shift=1.0)
 
 
@@ -61,15 +62,15 @@ def test_the_table_is_that_of_a_float64_cross_validation(strict):
     ("slope", "shift", "name"), [(1, 0, "none"), (0.4, 0, "temperature"), (0.4, 1, "platt")]
 )
 def test_the_simplest_that_is_right_is_usually_chosen(slope, shift, name):
-    chosen = [select(*oracles.binary(seed, 500, slope, shift)).name for seed in range(40)]
+    chosen = [select(*oracles.binary(seed, 500, slope, shift), draws=1).name for seed in range(40)]
     assert chosen.count(name) >= 32
 
 
 def test_the_corrected_loss_is_that_on_new_data_and_the_interval_covers_it():
-    y, s = oracles.binary(1000, 100_000, 0.7, 0.3)
+    y, s = oracles.binary(1000, 30_000, 0.7, 0.3)
     errors, covered = [], []
     for seed in range(100):
-        found = select(*oracles.binary(seed, 200, 0.7, 0.3))
+        found = select(*oracles.binary(seed, 200, 0.7, 0.3), draws=200)
         curve = jax.device_get(found.calibrator)
         u = curve.a * s + curve.b if found.name == "platt" else s / curve.temperature
         true = -special.log_expit((2 * y - 1) * u).mean()
@@ -170,7 +171,7 @@ def test_certainty_that_few_rows_cannot_support_is_not_chosen():
     s = np.linspace(-3, 3, 60, dtype=np.float32)
     y = s > 0
     y[[28, 29, 30, 31]] ^= True  # The only mistakes are narrow ones.
-    found = select(y, s, ["none", "temperature"])
+    found = select(y, s, ["none", EXACT])
     assert (found.statuses == Status.OK).all()
     assert found.cv_losses[0] - found.cv_losses[1] > 2 * found.standard_errors[0]
     assert found.name == "none"
@@ -223,14 +224,16 @@ def test_under_jit_and_vmap_it_equals_padded_plain_calls():
 def test_copies_of_rows_in_groups_add_no_certainty():
     y, s, names = Y[:100], S[:100], np.array([f"p{i:03}" for i in range(100)])
     loss = {"loss": jaxcal.brier_score}  # With log loss, the rule of choice also counts the rows.
-    once = select(y, s, ["none", "temperature"], groups=names, **loss)
-    copied = select(*(x.repeat(10) for x in (y, s)), once.names, groups=names.repeat(10), **loss)
+    once = select(y, s, ["none", EXACT], groups=names, **loss)
+    copied = select(
+        *(x.repeat(10) for x in (y, s)), ["none", EXACT], groups=names.repeat(10), **loss
+    )
     for field in ("cv_losses", "standard_errors", "interval"):
         np.testing.assert_allclose(getattr(copied, field), getattr(once, field), atol=1e-5)
     with pytest.warns(jaxcal.CalibrationWarning, match="With 6 groups"):
-        select(candidates=once.names, groups=np.arange(1000) % 6)
+        select(candidates=["none"], groups=np.arange(1000) % 6)
     with pytest.raises(jaxcal.InputError) as caught:
-        select(candidates=once.names, groups=np.arange(1000) % 3)
+        select(candidates=["none"], groups=np.arange(1000) % 3)
     assert caught.value.fault == Fault.FOLDS
 
 
