@@ -97,14 +97,15 @@ def _summary(forecasts: Rows) -> Json | None:
     return {"rows": rows, **plain(found), "status": jaxcal.Status(int(found["status"])).name}
 
 
-def of_rows(forecasts: Rows, signs: np.ndarray, top_label: bool) -> Json:
+def of_rows(study: Study, forecasts: Rows, signs: np.ndarray) -> Json:
     """The summary and the findings of some forecasts."""
-    return _described(forecasts, signs, _summary(forecasts), top_label)
+    summary = _summary(_padded(forecasts, study.most_forecasts))
+    return _described(forecasts, signs, summary, study.top_label)
 
 
 def of_model(study: Study, sample: Sample, signs: Signs, tell: Callable[[float], None]) -> Json:
     """The summary and the findings of all rows, of each class and of each subgroup."""
-    return of_rows(sample.forecasts, signs.overall, study.top_label) | {
+    return of_rows(study, sample.forecasts, signs.overall) | {
         "classes": _classes(study, sample.rows, signs.classes, tell) if study.classes > 2 else None,
         "subgroups": _subgroups(study, sample.forecasts, signs.subgroups, tell) or None,
     }
@@ -207,6 +208,8 @@ def _class_scores(rows: Rows) -> list[np.ndarray]:
 
 def _padded(rows: Rows, size: int) -> Rows:
     """With rows of weight zero up to a size for which the summary is already compiled."""
+    if size == len(rows):
+        return rows
     filled = rows[np.minimum(np.arange(size), len(rows) - 1)]
     return dataclasses.replace(filled, weights=filled.weights * (np.arange(size) < len(rows)))
 

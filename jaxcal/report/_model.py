@@ -1,9 +1,8 @@
 """The figures of one model, in two passes over its rows."""
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +25,7 @@ KEYS = (
     *("summary", "findings", "shape_p_value", "classes", "subgroups", "after", "is_shifted"),
     "refinement_loss_with_intercept",
 )
-_FEW_VALUES = 200_000  # Up to here, most of a first call is compiling.
+_FEW_VALUES = 2_000_000  # Past this, the summaries wait for the decomposition, to save memory.
 
 
 @dataclasses.dataclass
@@ -67,7 +66,7 @@ class Plan(NamedTuple):
 
 
 def measure(plan: Plan, name: str) -> Measured:
-    """Measures a model. The fits of a small one compile side by side."""
+    """Measures a model. A first call is mostly compiling, so its fits run side by side."""
     study, values, sums = plan.study, plan.study.open(name), plan.blocks.sums()
     subgroups = [Sums(partition.codes, study.weights) for partition in study.partitions]
     fitter = (
@@ -90,24 +89,25 @@ def measure(plan: Plan, name: str) -> Measured:
 
     plan.tell(f"testing {name}")
     signs, is_compared = _findings.signs_of(study, sample), len(study.models) > 1
-    with _side_by_side() if study.rows * study.classes <= _FEW_VALUES else _in_turn() as start:
+    with ThreadPoolExecutor() as pool:
         plan.tell(f"fitting {name}")
         mends = plan.mends_all and (signs.find_fault or is_compared)
-        choice = start(_remedy.choose, study, sample.rows) if mends else None
-        decomposition = start(fitter.decompose, sample.rows)
+        choice = pool.submit(_remedy.choose, study, sample.rows) if mends else None
+        decomposition = pool.submit(fitter.decompose, sample.rows)
+        wait([decomposition] if study.rows * study.classes > _FEW_VALUES else [])
         shape = None
         if not signs.overall.any() and not signs.classes.any():
-            shape = start(_findings.shape_p_value, sample.forecasts)
+            shape = pool.submit(_findings.shape_p_value, sample.forecasts)
         entry = _findings.of_model(study, sample, signs, _step(plan, f"summarising {name}"))
-        plan.tell(f"fitting {name}")
-    parts = decomposition.result()
+        parts = decomposition.result()
+        for rows in map(counted, study.batches(values)):
+            plan.tell(f"scoring {name}: {rows.index[0] / len(study.weights):.0%}")
+            fitter.revisit(rows)
+            sums.add(rows, refinement_loss=_refined(rows, parts))
+        plan.tell(f"choosing a calibrator for {name}" if mends else f"testing {name}")
+
     entry["shape_p_value"] = None if shape is None else plain(shape.result())
     entry["findings"] = _findings.overall(entry, signs, Status(int(parts["status"])))
-
-    for rows in map(counted, study.batches(values)):
-        plan.tell(f"scoring {name}: {rows.index[0] / len(study.weights):.0%}")
-        fitter.revisit(rows)
-        sums.add(rows, refinement_loss=_refined(rows, parts))
     entry |= _losses(parts, sums) | {"calibration_error": np.abs(gaps).sum() / sums.weights.sum()}
     entry["intervals"] = {key: plan.blocks.estimate(sums, key) for key in SCORES}
     _add_scores(entry["subgroups"] or [], study, subgroups)
@@ -128,24 +128,6 @@ def mend(plan: Plan, name: str, found: Measured) -> None:
     if found.remedy is None:
         plan.tell(f"choosing a calibrator for {name}")
         _add_remedy(plan, found, _remedy.choose(plan.study, found.sample.rows))
-
-
-@contextlib.contextmanager
-def _side_by_side() -> Iterator[Callable[..., Future[Any]]]:
-    with ThreadPoolExecutor() as pool:
-        yield pool.submit
-
-
-@contextlib.contextmanager
-def _in_turn() -> Iterator[Callable[..., Future[Any]]]:
-    """For large inputs, whose fits would together take too much memory."""
-
-    def run(function: Callable[..., Any], *args: Any) -> Future[Any]:
-        done: Future[Any] = Future()
-        done.set_result(function(*args))
-        return done
-
-    yield run
 
 
 def _add_remedy(plan: Plan, found: Measured, choice: _remedy.Choice | None) -> None:

@@ -65,7 +65,7 @@ def judged(study: Study, blocks: Blocks, choice: Choice, tests_shape: bool) -> R
     figures = {key: sums.mean(key) for key in sums.totals}
     figures["calibration_error"] = np.abs(_scores.binned_gaps(forecasts)).sum() / sums.weights.sum()
     signs = _findings.signs_of(study, Sample(forecasts, rows))
-    entry = _findings.of_rows(forecasts, signs.overall, study.top_label)
+    entry = _findings.of_rows(study, forecasts, signs.overall)
     entry["shape_p_value"] = plain(_findings.shape_p_value(forecasts)) if tests_shape else None
     entry |= plain(figures) | {
         "method": choice.method,

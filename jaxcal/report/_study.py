@@ -15,7 +15,7 @@ MB = 1_000_000
 MOST_SUBGROUPS = 1000
 
 _BATCH_VALUES = 2**19
-_BYTES_A_FORECAST, _BYTES_A_VALUE = 500, 50  # What summaries and fits work with.
+_BYTES_A_FORECAST, _BYTES_A_VALUE = 1000, 50  # What summaries and fits work with.
 _FEWEST_FORECASTS, _FEWEST_VALUES, _FEWEST_ROWS, _MOST_FITTED_ROWS = 100_000, 10**6, 100, 100_000
 
 
@@ -52,6 +52,7 @@ class Study:
         rows: How many have a positive weight.
         groups: A code for each row, or None.
         partitions: One for each entry of `by`.
+        most_forecasts: How many rows a summary is of.
         is_streamed: Whether any array is too large to read at once.
     """
 
@@ -92,8 +93,9 @@ class Study:
             raise _error("class_names", f"must name each of the {self.classes} classes.")
         forecasts = max(self._limit / _BYTES_A_FORECAST, _FEWEST_FORECASTS)
         fitted = max(self._limit / _BYTES_A_VALUE, _FEWEST_VALUES) / self.classes
+        self.most_forecasts = min(int(forecasts), self.rows)
         self._in_forecasts = self._draw(forecasts)
-        self._in_sample = self._draw(min(max(fitted, _FEWEST_ROWS), _MOST_FITTED_ROWS))
+        self._in_sample = self._draw(min(max(fitted, _FEWEST_ROWS), _MOST_FITTED_ROWS, forecasts))
 
     def open(self, name: str) -> Any:
         """A model's predictions, in memory unless they are streamed."""
