@@ -166,13 +166,14 @@ def smooth_reliability_diagram(
     nearest = [np.minimum(p, 1 - p) for _, p in forecasts]
     crowded = any(np.sum(x[x > 0] < _EXTREME) > np.sum(x > 0) / 2 for x in nearest)
     is_logit = crowded if scale == "auto" else scale == "logit"
-    ends, ahead, back = (0.0, 1.0), np.asarray, np.asarray
+    ahead, back = (_logit, _expit) if is_logit else (_same, _same)
+    ends = (0.0, 1.0)
     if is_logit:  # The axes stop at one event in all the rows.
-        least, ahead, back = 1 / max(weights.sum(), 100), _logit, _expit
+        least = 1 / max(weights.sum(), 100)
         reached = [np.r_[np.quantile(p, [0.001, 0.999]), y.mean()] for y, p in forecasts]
         span = _logit(np.clip([np.min(reached), np.max(reached)], least, 1 - least))
         ends = tuple(_expit(span + np.array([-0.5, 0.5])))
-    edges = np.linspace(*ahead(np.array(ends)), _HISTOGRAM_BINS + 1)
+    edges = np.linspace(ahead(ends[0]), ahead(ends[1]), _HISTOGRAM_BINS + 1)
     places = [ahead(np.clip(p, *ends)) for _, p in forecasts]
     counts = [np.histogram(np.clip(x, *edges[[0, -1]]), edges, weights=weights)[0] for x in places]
 
@@ -355,6 +356,10 @@ def _log_odds_ticks(low: float, high: float) -> np.ndarray:
 
 def _probability(p: float) -> str:
     return f"1−{1 - p:.0e}" if p > 0.99999 else f"{p:.6g}"
+
+
+def _same(p: Any) -> Any:
+    return p
 
 
 def _logit(p: np.ndarray | float) -> np.ndarray:

@@ -47,7 +47,7 @@ def smoothed(
         np.ptp(values) or 1
     )
     rarer = min(weights @ y, weights @ (1 - y)) if are_counts else min(y.sum(), np.sum(1 - y))
-    centres, reach = np.linspace(*places[[0, -1]], _POINTS), max(2.8 / np.cbrt(rarer + 1), 0.1)
+    centres, reach = np.linspace(places[0], places[-1], _POINTS), max(2.8 / np.cbrt(rarer + 1), 0.1)
     if len(values) <= _FEW_VALUES:
         centres, reach = places, np.diff(places).min(initial=1) / 2
     order = np.argsort(codes, kind="stable")

@@ -1,7 +1,7 @@
 """From labels and predictions to a report."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jaxcal
 from jaxcal import Fault, InputError
@@ -25,7 +25,7 @@ def assess(
     by: Any = None,
     class_names: Sequence[object] | None = None,
     graded: bool = False,
-    intercept: bool | str = "auto",
+    intercept: bool | Literal["auto"] = "auto",
     seed: int = 0,
     max_memory: float = 500,
     progress: Callable[[str], None] | None = None,

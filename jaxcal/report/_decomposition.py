@@ -1,6 +1,6 @@
 """The temperature and intercept of a model, from all its rows at once or from a stream of them."""
 
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -13,12 +13,13 @@ FOLDS = 5
 TEMPERATURE_RANGE = (1e-3, 1e3)
 
 Parts = dict[str, Any]
+Intercept = bool | Literal["auto"]
 
 
 class Whole:
     """For a model in memory. If it is one of several, its fit is also cross-fitted."""
 
-    def __init__(self, study: Study, values: np.ndarray, intercept: bool | str) -> None:
+    def __init__(self, study: Study, values: np.ndarray, intercept: Intercept) -> None:
         self._study, self._values, self._intercept = study, values, intercept
         self._score: jaxcal.CheckpointScore | None = None
 
@@ -44,7 +45,7 @@ class Whole:
 class Streamed:
     """For a model that is read in batches. It has the methods of `Whole`."""
 
-    def __init__(self, study: Study, intercept: bool | str) -> None:
+    def __init__(self, study: Study, intercept: Intercept) -> None:
         self._study, self._intercept, self._folds = study, intercept, None
         self._stream: Any = jaxcal.StreamingDecomposition.empty(TEMPERATURE_RANGE)
         if len(study.models) > 1:

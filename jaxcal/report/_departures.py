@@ -24,9 +24,9 @@ class Forecasts(NamedTuple):
         outcomes: From 0 to 1.
         log_odds: As predicted.
         weights: Positive.
-        parts: From 0 to `count - 1`.
+        parts: From 0 to `number - 1`.
         groups: Codes, or None.
-        count: The number of parts.
+        number: The number of parts.
         are_counts: Whether a row of weight w is w rows.
     """
 
@@ -35,12 +35,12 @@ class Forecasts(NamedTuple):
     weights: np.ndarray
     parts: np.ndarray
     groups: np.ndarray | None
-    count: int
+    number: int
     are_counts: bool
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """The weighted sum in each part."""
-        return np.bincount(self.parts, self.weights * values, self.count)
+        return np.bincount(self.parts, self.weights * values, self.number)
 
 
 def departures(given: Forecasts) -> np.ndarray:
@@ -78,12 +78,12 @@ def _test(
 
 def _solve(given: Forecasts, s: np.ndarray, x: np.ndarray, observed: np.ndarray) -> np.ndarray:
     """Newton's method in a bracket, for the θ of each part at which Σ w·q·x is as observed."""
-    theta, low, high = (np.full(given.count, end) for end in (0.0, -np.inf, np.inf))
+    theta, low, high = (np.full(given.number, end) for end in (0.0, -np.inf, np.inf))
     parts, weights = given.parts, given.weights
     for _ in range(_MOST_STEPS):
         q = _expit(s + theta[parts] * x)
-        slope = np.bincount(parts, weights * q * (1 - q) * x**2, given.count)
-        step = _ratio(observed - np.bincount(parts, weights * q * x, given.count), slope)
+        slope = np.bincount(parts, weights * q * (1 - q) * x**2, given.number)
+        step = _ratio(observed - np.bincount(parts, weights * q * x, given.number), slope)
         if not (moves := np.abs(step) > _TOLERANCE).any():
             break
         low, high = np.where(step > 0, theta, low), np.where(step < 0, theta, high)
@@ -107,9 +107,9 @@ def _deflated(
         cells, cell = np.unique(parts.astype(np.int64) * width + given.groups, return_inverse=True)
         parts, variances = cells // width, np.bincount(cell, variances)
         sums = np.bincount(cell, given.weights * residuals)
-        spread = np.maximum(spread, np.bincount(parts, sums**2, given.count))
+        spread = np.maximum(spread, np.bincount(parts, sums**2, given.number))
     effect = _ratio(spread, given.total(residuals**2))
-    total, squares = (np.bincount(parts, v, given.count) for v in (variances, variances**2))
+    total, squares = (np.bincount(parts, v, given.number) for v in (variances, variances**2))
     return _student.narrowed(_ratio(z, np.sqrt(effect)), np.maximum(_ratio(total**2, squares), 1))
 
 

@@ -153,7 +153,7 @@ def _described(forecasts: Rows, signs: np.ndarray, summary: Json | None, top_lab
         "predicted": float(forecasts.mean(p)),
         "observed": float(forecasts.mean(y)),
         "summary": summary,
-        "findings": _findings(*signs, summary, top_label, is_flawless),
+        "findings": _findings(int(signs[0]), int(signs[1]), summary, top_label, is_flawless),
     }
 
 

@@ -60,7 +60,7 @@ class Plan(NamedTuple):
 
     study: Study
     blocks: Blocks
-    intercept: bool | str
+    intercept: _decomposition.Intercept
     mends_all: bool
     tell: Tell
 

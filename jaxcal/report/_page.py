@@ -15,7 +15,7 @@ from jaxcal.report._json import Json
 from jaxcal.report._report import Evidence
 
 # The browser draws the text, so that it has every script's letters. The salt fixes the ids.
-_SVG = {"svg.fonttype": "none", "svg.hashsalt": "jaxcal"}
+_SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxcal"}
 
 
 def render(template: str, report: Json, evidence: Evidence) -> str:

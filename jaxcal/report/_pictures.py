@@ -92,7 +92,8 @@ def _decisions(y: np.ndarray, chances: dict[str, np.ndarray], data: Json, report
         benefit = functools.partial(
             jaxcal.net_benefit, thresholds=np.linspace(0, last, _THRESHOLDS)
         )
-        key, curves = jax.random.key(report["seed"]), {}
+        key = jax.random.key(report["seed"])
+        curves: Json = {}
         for name, p in chances.items():
             if (report["groups"] or len(p)) > 1:
                 curves[name] = jaxcal.bootstrap(key, benefit, y, p, **data, draws=_DRAWS)

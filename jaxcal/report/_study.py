@@ -56,6 +56,9 @@ class Study:
         is_streamed: Whether any array is too large to read at once.
     """
 
+    classes: int
+    _shape: tuple[int, ...]
+
     def __init__(
         self,
         y_true: Any,
@@ -128,11 +131,11 @@ class Study:
         named = given if isinstance(given, Mapping) else {"The model": given}
         if not named or len(set(map(str, named))) < len(named):
             raise _error(argument, "must have one model or more, of distinct names.", Fault.EMPTY)
-        layouts, self.models = {}, {}
-        for name, scores in named.items():
-            self.models[str(name)], *layouts[str(name)] = self._flattened(scores)
-        (first, (self._shape, self.classes, axis)), *others = layouts.items()
-        for name, (shape, classes, _) in others:
+        layouts = {str(name): self._flattened(scores) for name, scores in named.items()}
+        self.models = {name: values for name, (values, *_) in layouts.items()}
+        first = next(iter(layouts))
+        _, self._shape, self.classes, axis = layouts[first]
+        for name, (_, shape, classes, _) in layouts.items():
             if (shape, classes) != (self._shape, self.classes):
                 raise _error(
                     argument,
@@ -180,7 +183,7 @@ class Study:
         weights = _host(True if given is None else given if is_bare else given.w)
         if weights.shape == (*self._shape, 1):
             weights = weights[..., 0]
-        if weights.ndim or given is not None:
+        if given is not None:
             # The library knows which shapes fit, and names a bad weight's row.
             blank = np.zeros(self._shape, np.int8), jaxcal.Binary(np.zeros(self._shape, np.float32))
             jaxcal.row_losses(*blank, sample_weight=given)

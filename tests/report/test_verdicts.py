@@ -130,6 +130,18 @@ def test_few_rows_are_never_consistent():
     assert unknown[0].verdict == "There are too few rows to say whether the model is calibrated."
 
 
+def test_a_slope_whose_interval_just_misses_1_on_25_rows_is_not_enough():
+    y, z = draw(rows=25, mean=0, seed=482)
+    (found,) = assess(y, expit(2 * z)).to_dict()["files"]
+    assert 0 < found["summary"]["slope"]["low"] < found["summary"]["slope"]["high"] < 1
+    assert found["findings"] == ["unknown"]
+
+
+def test_hard_labels_with_mistakes_are_overconfident():
+    y = np.arange(1000) % 2
+    assert assess(y, np.where(np.arange(1000) % 10, y, 1.0)).findings[0] == "overconfident"
+
+
 def test_a_constant_forecast_needs_no_slope():
     y = np.arange(1000) % 10 < 3
     assert assess(y, np.full(1000, 0.3)).findings == ["consistent"]
