@@ -90,7 +90,8 @@ def sets(y: np.ndarray, p: np.ndarray, score: str) -> Row:
         return jaxcal.fit_sets(y, p, score=score)(p)
 
     if mapie:  # Only a score within rounding of the threshold may fall on the other side.
-        harness.agree(score, np.mean(ours(y, p) != theirs()), 0, 1e-4)
+        top = (score == "aps") & (p == p.max(axis=1, keepdims=True))  # MAPIE always adds it.
+        harness.agree(score, np.mean((ours(y, p) | top) != theirs()), 0, 1e-4)
     return measure(f"fit_sets, {score}, and the sets", ours, [y, p], "MAPIE", mapie and theirs, 1)
 
 

@@ -35,12 +35,13 @@ def test_one_row_of_a_multiclass_model(mode):
     serve = mode(lambda calibrator, z: calibrator(logits=z))
     np.testing.assert_allclose(serve(fitted, Z[0]), q[0], atol=1e-6)
     np.testing.assert_allclose(jax.vmap(serve, (None, 0))(fitted, Z), q, atol=1e-6)
-    for wrong in (Z[0, :4], Z[:, :4], Z.T, Z[0, 0], Z[:5, :1]):
+    for wrong in (Z[0, :4], Z.T, Z[0, 0], Z[:5, :1]):
         with pytest.raises(InputError, match="Multiclass") as caught:
             serve(fitted, wrong)
         assert caught.value.fault == Fault.LAYOUT
     fewer = special.softmax(Z[0, :4] / fitted.temperature)
     np.testing.assert_allclose(serve(fitted, Multiclass(Z[0, :4])), fewer, atol=1e-6)
+    np.testing.assert_allclose(serve(fitted, Z[:, :4])[0], fewer, atol=1e-6)
 
 
 def test_one_row_of_two_columns_also_after_storage(tmp_path):
@@ -50,8 +51,14 @@ def test_one_row_of_two_columns_also_after_storage(tmp_path):
     jaxcal.save_calibration(tmp_path / "config.json", {"head": fitted})
     for copy in (fitted, jaxcal.load_calibration(tmp_path / "config.json")["head"]):
         np.testing.assert_allclose(copy(logits=columns[0]), q[0], atol=1e-6)
-        assert refused(copy, S, "Binary") == Fault.LAYOUT
-        np.testing.assert_allclose(copy(logits=Binary(S)), q[:, 1], atol=1e-6)
+        np.testing.assert_allclose(copy(logits=S), q[:, 1], atol=1e-6)
+        np.testing.assert_allclose(copy(logits=Binary(S[:2])), q[:2, 1], atol=1e-6)
+
+
+def test_a_shift_between_two_shares_takes_one_row():
+    shift = jaxcal.shift_prior([0.5, 0.5], [0.9, 0.1])
+    np.testing.assert_allclose(shift([0.1, 0.9]), [0.5, 0.5], rtol=1e-6)
+    np.testing.assert_allclose(shift([0.9] * 3), 0.5, rtol=1e-6)
 
 
 def test_a_binary_models_map():

@@ -83,6 +83,12 @@ def test_flawless_answers_need_as_many_rows_as_the_exact_bound(tmp_path):
         jaxcal.Abstention.from_entry(enough.to_entry() | {"graded": 1})
 
 
+def test_flawless_answers_of_any_greater_number_are_all_kept():
+    stated = np.linspace(0.5, 1, 100)
+    for rows in range(29, 100, 5):
+        assert fit([1] * rows, stated[:rows], graded=True).coverage == 1
+
+
 def test_an_invalid_row_or_fit_is_never_answered():
     rules = jax.vmap(lambda risk: fit(Y, P, risk=risk))(np.array([0.1, 2]))
     given = np.array([[1, 0, 0, 0], [np.nan, 1, 0, 0]])

@@ -28,7 +28,7 @@ def by_definition(y, p, new, score="lac", by_class=False, extra=1):
 
     own = scores(p)[range(len(y)), y]
     limits = [threshold(own[y == c] if by_class else own) for c in range(p.shape[1])]
-    return (scores(new) <= limits) | ((score == "aps") & (new == new.max(axis=1, keepdims=True)))
+    return scores(new) <= limits
 
 
 @pytest.mark.parametrize(("score", "by_class"), [("lac", False), ("lac", True), ("aps", True)])
@@ -194,4 +194,6 @@ def test_the_sets_are_those_of_mapie(score):
     ).conformalize(P[:155], Y[:155])
     _, expected = theirs.predict_set(P[155:], {"include_last_label": False})
     found = jaxcal.fit_sets(Y[:155], P[:155], score=score)(P[155:])
+    if score == "aps":  # MAPIE adds the top class to a set that would be empty.
+        found |= P[155:] == P[155:].max(axis=1, keepdims=True)
     np.testing.assert_array_equal(found, expected[..., 0])

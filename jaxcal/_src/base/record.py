@@ -38,8 +38,8 @@ class Record:
         serialization.register_record(cls, Log if cls._holds_logs else None)
 
 
-class Log(Record):
-    """A learned positive number, or an array of them. `float` and `np.asarray` give the number.
+class Log(Record, np.lib.mixins.NDArrayOperatorsMixin):
+    """A learned positive number, or an array of them. Outside `jit` it acts as one, in float64.
 
     It is held as its logarithm, so that float32 can hold 1e-300. In a calibrator's static field
     it is a child of the pytree, where a plain number is not. A child that is None would not do:
@@ -53,6 +53,9 @@ class Log(Record):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(np.exp(np.asarray(self.value, np.float64)), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return format(float(self), spec) if spec else str(self)
 
 
 def _register_with_logs(cls: Any) -> None:

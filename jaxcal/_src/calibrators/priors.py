@@ -217,7 +217,8 @@ def _normalised(x: jax.Array, dtype: Any, allow_zero: bool = False) -> tuple[jax
 def _shift(source: jax.Array, target: jax.Array) -> PriorShift:
     dtype = jnp.promote_types(arguments.float_type(source), arguments.float_type(target))
     (old, is_old), (new, is_new) = _normalised(source, dtype), _normalised(target, dtype, True)
-    shift = PriorShift(log(new) - log(old), jnp.int32(Status.OK))
+    columns = len(old) if source.ndim else None
+    shift = PriorShift(log(new) - log(old), jnp.int32(Status.OK), fitted_columns=columns)
     return calls.void_unless(is_old & is_new, shift)
 
 

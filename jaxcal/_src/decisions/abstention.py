@@ -24,7 +24,11 @@ from jaxcal._src.passes import calls
 from jaxcal._src.protocol import entries, nullable
 from jaxcal._src.protocol.entries import Entry
 
-_CANDIDATES = 128
+# The fraction of the rows that each test answers, and its part of the chance of failure. Most of
+# that goes to five tests, so that a run of passes can start again after bad luck.
+_FRACTIONS = (np.arange(1, 129) / 128) ** 2
+_STARTS = np.searchsorted(_FRACTIONS, [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1])
+_PARTS = 0.15 / 128 + np.bincount(_STARTS, [0.2, 0.2, 0.15, 0.15, 0.15])
 
 
 class Abstention(Rule):
@@ -93,7 +97,7 @@ def fit_abstention(
     like them is at most `risk`. The model need not be calibrated, but must not have seen the rows.
 
     It tests 128 thresholds, from the highest down, by the exact binomial bound, and takes the
-    lowest that passes. Each has an equal part of 1 - `confidence`, and hands it on if it passes.
+    lowest that passes. Each has a part of 1 - `confidence`, and hands it on if it passes.
 
     Args:
         y_true: Labels: indices or one-hot rows.
@@ -139,8 +143,8 @@ def _fit(
     samples, flags = guarantees.as_observations(samples)
     ranked = lax.stop_gradient(ranked_answers(samples, graded)[1])
     risk, confidence = (jnp.asarray(x, ranked.weights.dtype) for x in (risk, confidence))
-    answered, part = jnp.cumsum(ranked.weights), (1 - confidence) / _CANDIDATES
-    sizes = _candidate_sizes(answered[-1], risk, part)
+    answered = jnp.cumsum(ranked.weights)
+    sizes = answered[-1] * jnp.asarray(_FRACTIONS, risk.dtype)
     places = jnp.minimum(jnp.searchsorted(answered, sizes), ranked.last[-1])
     thresholds = guarantees.loosened(take(ranked.log_odds, places), samples.raw)
     ends = jnp.maximum(jnp.searchsorted(-ranked.log_odds, -thresholds, side="right") - 1, 0)
@@ -148,10 +152,15 @@ def _fit(
     if samples.groups is None:
         errors = take(jnp.cumsum(ranked.errors), ends)
         p_values = binomial_tail(jnp.ceil(errors), jnp.floor(rows), risk)
+        flawless = jnp.exp(jnp.floor(rows) * jnp.log1p(-risk))
     else:
-        p_values = _grouped_p_values(samples, ranked, thresholds, risk)
+        p_values, flawless = (
+            _grouped_p_values(samples, ranked._replace(errors=errors), thresholds, risk)
+            for errors in (ranked.errors, jnp.zeros_like(ranked.errors))
+        )
 
-    passed = _passing(p_values, ends == jnp.append(ends[1:], -1), part)
+    least = jnp.where(ends == jnp.append(ends[1:], -1), 1, flawless)  # The next one repeats it.
+    passed = _passing(p_values, least, (1 - confidence) * jnp.asarray(_PARTS, risk.dtype))
     rule = Abstention(
         log_odds=jnp.min(jnp.where(passed, thresholds, jnp.inf)),
         risk=risk,
@@ -163,18 +172,6 @@ def _fit(
     )
     flags[Fault.OPTION] = ~(guarantees.is_level(risk) & guarantees.is_level(confidence))
     return calls.Flagged(rule, flags)
-
-
-def _candidate_sizes(total: jax.Array, risk: jax.Array, part: jax.Array) -> jax.Array:
-    """How many rows each test answers. They are closer together where that is few.
-
-    A test of few rows seldom passes, and its level is then lost. So most begin at twice the rows
-    that one part needs with no error, or in a small sample at half of it.
-    """
-    alone, pooled = (jnp.log(level) / jnp.log1p(-risk) for level in (part, part * _CANDIDATES))
-    index = jnp.arange(_CANDIDATES, dtype=risk.dtype)
-    fewest = jnp.minimum(alone * jnp.minimum(1 + index / 8, 2), jnp.maximum(total / 2, pooled))
-    return jnp.maximum(total * ((index + 1) / _CANDIDATES) ** 3, fewest)
 
 
 def _grouped_p_values(
@@ -193,11 +190,16 @@ def _grouped_p_values(
     return betting_tail(*lax.map(moments, thresholds))
 
 
-def _passing(p_values: jax.Array, is_repeated: jax.Array, part: jax.Array) -> jax.Array:
-    """Which tests pass, if each hands its level on when it passes or the next one repeats it."""
+def _passing(p_values: jax.Array, least: jax.Array, parts: jax.Array) -> jax.Array:
+    """Which tests pass. Each hands its level on if it passes, or if its `least` p-value would not.
+
+    The labels play no part in `least`, so to skip such a test costs nothing.
+    """
 
     def test(handed: jax.Array, one: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        passes = one[0] <= handed + part
-        return jnp.where(passes | one[1], handed + part, 0), passes
+        p_value, least, part = one
+        level = handed + part
+        is_skipped, passes = least > level, p_value <= level
+        return jnp.where(passes | is_skipped, level, 0), passes
 
-    return lax.scan(test, varying_like(0 * part, p_values[0]), (p_values, is_repeated))[1]
+    return lax.scan(test, varying_like(0 * parts[0], p_values[0]), (p_values, least, parts))[1]

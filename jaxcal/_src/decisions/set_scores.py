@@ -61,8 +61,7 @@ def members(predictions: Predictions, log_odds: jax.Array, score: str) -> jax.Ar
 
         large, small = (v[:, None] for v in reductions.reduce_last(parts, (SUM, SUM), x, top))
         part = mass_of(x) if score == "lac" else _less_likely(x, mass_of)
-        is_out = (part < odds * (large - part + small)) & ((x < top) | (score == "lac"))
-        return ~(is_out | is_masked(x))
+        return ~((part < odds * (large - part + small)) | is_masked(x))
 
     rows, k = predictions.sample_shape, source.classes
     count = math.prod(rows)

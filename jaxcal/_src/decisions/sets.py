@@ -95,9 +95,8 @@ def fit_sets(
         logits: Logits instead, in the same shapes, or `Projected`.
         sample_weight: A boolean mask or `Counts`.
         coverage: The least chance that a set holds the true class.
-        score: "lac" is 1 - p, which gives the smallest sets, some of them empty. "aps" is the mass
-            of the classes at least as likely, which gives hard rows larger sets. Its sets always
-            hold the top class.
+        score: "lac" is 1 - p, which gives the smallest sets. "aps" is the mass of the classes at
+            least as likely, which gives hard rows larger sets. Either may leave a set empty.
         by_class: Whether the chance must hold for each true class, a rare one too.
         groups: An identifier for rows that are not independent; by default the first of several
             sample axes. The size of the largest group then takes the place of the 1 in n + 1.

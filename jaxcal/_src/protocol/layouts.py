@@ -47,8 +47,6 @@ def read(
 def _misreading(shape: tuple[int, ...], fitted: int, *, any_classes: bool) -> str:
     """What to do about a bare array that the fit's layout does not explain, or ""."""
     given = shape[-1] if len(shape) > 1 else 1
-    if fitted == 2 and len(shape) == 1:  # Were this binary, two rows would be read as one.
-        return f"It was fitted on two columns, so a vector is one row of them. {_BINARY}"
     if given == fitted or max(given, fitted) <= 2:
         return ""
     if fitted <= 2:
@@ -60,6 +58,6 @@ def _misreading(shape: tuple[int, ...], fitted: int, *, any_classes: bool) -> st
     if fitted in shape:
         axis = shape.index(fitted, 1) if fitted in shape[1:] else 0
         return f"Say which axis holds the classes, as jaxcal.Multiclass(x, axis={axis}) does."
-    if any_classes:
-        return "To use it on other classes, wrap the scores in jaxcal.Multiclass or jaxcal.Binary."
+    if any_classes and given == 1:
+        return f"Wrap one row of another number of classes in jaxcal.Multiclass. {_BINARY}"
     return ""
