@@ -15,7 +15,15 @@ from benchmarks import harness
 _PARTS = {"__init__", "__main__", "harness", "peers"}
 SUITES = sorted(path.stem for path in Path(__file__).parent.glob("*.py") if path.stem not in _PARTS)
 # These need an accelerator or a download, or take many minutes.
-ON_REQUEST = ("accelerator", "choosing", "coverage", "language_model", "shapes", "study")
+ON_REQUEST = (
+    "accelerator",
+    "choosing",
+    "coverage",
+    "language_model",
+    "shapes",
+    "study",
+    "verdicts",
+)
 
 
 def main() -> None:
