@@ -149,3 +149,21 @@ def test_matching_removes_a_language_models_bias():
         y, z = data["labels"], data["logits"]
     assert loss(y, softmax(z, axis=1)) == pytest.approx(1.128, abs=1e-3)
     assert loss(y, jaxcal.match_prior(logits=z)(logits=z)) == pytest.approx(0.857, abs=1e-3)
+
+
+@pytest.mark.parametrize("deepest", [-3, -40, -95])
+def test_probabilities_are_shifted_and_matched_as_their_logarithms_are(deepest):
+    p = np.float32(softmax(shifted(1) + np.array([0, 0, 1, deepest]), axis=1))
+    shift = jaxcal.match_prior(np.where(W[:, None] > 0, p, np.nan), SOURCE, sample_weight=W)
+    expected = p * np.exp(np.float64(shift.bias))
+    expected /= expected.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(W @ expected / W.sum(), SOURCE, rtol=1e-4)
+    np.testing.assert_allclose(shift(p), expected, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_many_rows_start_from_a_few_even_if_those_are_masked():
+    p = np.tile(np.float32(softmax(shifted(2), axis=1)), (270, 1))
+    for keep in (np.ones(len(p), bool), np.arange(len(p)) % 17 > 0):
+        bias = np.float64(jaxcal.match_prior(p, sample_weight=keep).bias)
+        np.testing.assert_allclose(softmax(np.log(p[keep]) + bias, 1).mean(0), 0.25, rtol=1e-4)

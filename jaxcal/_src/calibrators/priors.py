@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.numerics import below, log, ratio
+from jaxcal._src.base.numerics import log, ratio
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
+from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.reading import Inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.scores import read_predictions
@@ -22,7 +23,7 @@ from jaxcal._src.passes import calls
 from jaxcal._src.protocol import entries, nullable
 from jaxcal._src.protocol.calibrator import Calibrator
 from jaxcal._src.protocol.entries import Entry
-from jaxcal._src.solvers.class_shares import estimate_shares, match_shares
+from jaxcal._src.solvers.class_shares import estimate_shares, logits_of, match_shares
 
 _SUM_SLACK = 0.03  # As for a row of probabilities.
 
@@ -46,6 +47,10 @@ class PriorShift(Calibrator):
     @property
     def required_classes(self) -> int:
         return np.shape(self.bias)[-1]
+
+    @property
+    def _only_bias(self) -> jax.Array | np.ndarray | None:
+        return self.bias if type(self) is PriorShift else None
 
     def transform(self, logits: jax.Array) -> jax.Array:
         return logits + jnp.broadcast_to(jnp.asarray(self.bias, logits.dtype), logits.shape)
@@ -222,30 +227,28 @@ def _shift(source: jax.Array, target: jax.Array) -> PriorShift:
     return calls.void_unless(is_old & is_new, shift)
 
 
-def _table(samples: Samples) -> jax.Array:
-    """`(n, k)` logits, of which the largest in each row is near 0."""
-    predictions = dataclasses.replace(samples.predictions, floored=None)
-    z = predictions.class_logits().reshape(-1, predictions.classes)
-    if predictions.is_binary or not predictions.is_logits:
-        return z
-    return below(z, jax.lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
+def _rows(samples: Samples) -> tuple[Predictions, jax.Array]:
+    """The predictions and their weights, along one axis."""
+    axes, predictions = samples.weights.ndim, dataclasses.replace(samples.raw, floored=None)
+    return predictions.map_rows(lambda x: x.reshape(-1, *x.shape[axes:])), samples.share.ravel()
 
 
 def _estimate(samples: Samples, source: jax.Array) -> calls.Flagged:
-    z, weights = _table(samples), samples.share.ravel()
+    predictions, weights = _rows(samples)
+    z = logits_of(predictions, weights)
     shares, valid = _normalised(source, z.dtype)
     is_flat = jnp.all((weights == 0)[:, None] | (z == z[None, jnp.argmax(weights)]))
     wanted = samples.valid & valid & ~is_flat
-    prior, converged = estimate_shares(z, weights, shares, ratio(0.5, samples.total), wanted)
+    pull = ratio(0.5, samples.total)
+    prior, converged = estimate_shares(predictions, weights, shares, pull, wanted)
     status = jnp.where(is_flat, Status.NO_SIGNAL, jnp.where(converged, Status.OK, Status.MAX_ITER))
     found = PriorEstimate(prior if source.ndim else prior[1], status.astype(jnp.int32))
     return calls.Flagged(found, {Fault.OPTION: ~valid})
 
 
 def _match(samples: Samples, prior: jax.Array) -> calls.Flagged:
-    z = _table(samples)
-    shares, valid = _normalised(prior, z.dtype)
-    bias, converged = match_shares(z, samples.share.ravel(), shares, samples.valid & valid)
+    shares, valid = _normalised(prior, samples.raw.dtype)
+    bias, converged = match_shares(*_rows(samples), shares, samples.valid & valid)
     status = jnp.where(converged, Status.OK, Status.MAX_ITER).astype(jnp.int32)
     shift = PriorShift(bias, status, fitted_columns=samples.raw.columns)
     return calls.Flagged(shift, {Fault.OPTION: ~valid})

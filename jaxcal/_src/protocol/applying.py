@@ -15,7 +15,8 @@ from jaxcal._src.base.numerics import below
 from jaxcal._src.base.sharding import compiled, fetch, with_auto_axes
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.predictions import Predictions
-from jaxcal._src.passes import diagnosis, faults, tiles
+from jaxcal._src.passes import diagnosis, faults, rescaling, tiles
+from jaxcal._src.passes.shortcut import if_all
 from jaxcal._src.protocol import batches
 
 T = TypeVar("T")
@@ -28,6 +29,8 @@ class Map(Protocol):
 
     @property
     def status(self) -> Any: ...
+    @property
+    def _only_bias(self) -> Any: ...
     def _calibrate(self, predictions: Predictions) -> Predictions: ...
 
 
@@ -103,13 +106,22 @@ def _apply(calibrator: Map, predictions: Predictions, output: Any) -> tuple[Any,
 
     def calibrate(predictions: Predictions, calibrator: Map) -> tuple[Any, jax.Array]:
         bad = faults.any_of(_faults(predictions))
-        result = output(calibrator._calibrate(predictions.keep(~bad)))
 
         def blank(x: jax.Array) -> jax.Array:
             mask = jnp.expand_dims(bad, range(bad.ndim, x.ndim))
             return jnp.where(mask, -1 if x.dtype == jnp.int32 else jnp.nan, x)
 
-        return jax.tree.map(blank, result), bad
+        def by_logits() -> Any:
+            return jax.tree.map(blank, output(calibrator._calibrate(predictions.keep(~bad))))
+
+        bias = calibrator._only_bias
+        if bias is None or output is not probabilities or not rescaling.applies_to(predictions):
+            return by_logits(), bad
+        p, bias = predictions.values.astype(predictions.dtype), jnp.asarray(bias, predictions.dtype)
+        is_plain = (
+            rescaling.is_mild(bias) & ~jnp.any(bad) & (jnp.min(jax.lax.stop_gradient(p)) >= 0)
+        )
+        return if_all(is_plain, lambda: rescaling.rescaled(p, bias), by_logits), bad
 
     def with_its_own(predictions: Predictions, members: Map) -> tuple[Any, jax.Array]:
         function = calibrate

@@ -284,6 +284,11 @@ class Calibrator(Record):
     def _floor(self) -> floors.Floor:
         return self.eps
 
+    @property
+    def _only_bias(self) -> jax.Array | np.ndarray | None:
+        """The bias, if adding it to the logits is all that the map does."""
+        return None
+
     def _read(self, y_pred: Scores, logits: Scores, *, tiled: bool = False) -> Predictions:
         return layouts.read(y_pred, logits, self.fitted_columns, self.required_classes, tiled=tiled)
 

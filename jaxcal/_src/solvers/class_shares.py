@@ -11,20 +11,26 @@ With m the mean of q = softmax(z + b) and G that of q·qᵀ, both are Newton's m
 A diagonal term, |gradient| / radius, keeps each step within about that radius.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
-from jaxcal._src.passes import reductions
+from jaxcal._src.base.numerics import below
+from jaxcal._src.inputs.arguments import is_fixed
+from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.passes import reductions, rescaling
+from jaxcal._src.passes.shortcut import if_all
 from jaxcal._src.solvers import newton
 
 _MOST_DENSE = 64  # With more classes, G is not formed: products with it read the rows.
 _BLOCK_ELEMENTS = 2**17
+_SUBSAMPLE_FROM_ROWS = 2**17
 _MOST_PASSES, _CG_STEPS = 150, 50
 _LAST_STEP = 2e-3  # It leaves an error near its square.
 _DEEPEST_CUT = 0.02  # One step leaves at least this much of an estimated share.
@@ -51,28 +57,37 @@ class _Model(NamedTuple):
 
 
 class _Problem(NamedTuple):
-    z: jax.Array
+    table: Any  # Logits, or `Predictions` that can be rescaled.
     weights: jax.Array
     shares: jax.Array
     pull: jax.Array | float = 0.0
 
 
 def match_shares(
-    z: jax.Array, weights: jax.Array, shares: jax.Array, wanted: jax.Array
+    predictions: Predictions, weights: jax.Array, shares: jax.Array, wanted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """The bias at which the mean of softmax(z + b) is `shares`, and whether it was found.
 
     Args:
-        z: `(n, k)` logits, of which the largest in each row is near 0.
+        predictions: Of n rows. Those of weight zero may hold anything.
         weights: `(n,)`, summing to 1.
         shares: `(k,)`, positive and summing to 1.
         wanted: Whether to solve at all.
     """
-    return _solve(_matching, lambda step: step, _Problem(z, weights, shares), wanted)
+    return _solve(
+        _matching,
+        lambda step: step,
+        _Problem(_table(predictions, weights), weights, shares),
+        wanted,
+    )
 
 
 def estimate_shares(
-    z: jax.Array, weights: jax.Array, source: jax.Array, pull: jax.Array, wanted: jax.Array
+    predictions: Predictions,
+    weights: jax.Array,
+    source: jax.Array,
+    pull: jax.Array,
+    wanted: jax.Array,
 ) -> tuple[jax.Array, jax.Array]:
     """The most likely class shares of rows whose predictions assume `source`.
 
@@ -83,12 +98,13 @@ def estimate_shares(
     def as_bias(step: jax.Array) -> jax.Array:
         return jnp.log1p(jnp.maximum(step, _DEEPEST_CUT - 1))
 
-    bias, converged = _solve(_estimating, as_bias, _Problem(z, weights, source, pull), wanted)
+    problem = _Problem(_table(predictions, weights), weights, source, pull)
+    bias, converged = _solve(_estimating, as_bias, problem, wanted)
     return jax.nn.softmax(jnp.log(source) + bias), converged
 
 
 def _matching(problem: _Problem, bias: jax.Array) -> _Model:
-    found, shares = _read(problem.z, problem.weights, bias), problem.shares
+    found, shares = _read(problem, bias), problem.shares
 
     def hessian(v: jax.Array) -> jax.Array:
         # Adding a constant to b changes nothing, so the last term holds it in place.
@@ -99,24 +115,53 @@ def _matching(problem: _Problem, bias: jax.Array) -> _Model:
 
 
 def _estimating(problem: _Problem, bias: jax.Array) -> _Model:
-    found, added = _read(problem.z, problem.weights, bias), problem.pull * problem.shares
+    found, added = _read(problem, bias), problem.pull * problem.shares
     shares, seen = (problem.shares + added) * jnp.exp(bias), found.mean + added
     value = jnp.sum(shares - added * bias) - found.log_total
     return _Model(value, shares - seen, lambda v: found.gram(v) + added * v, seen)
 
 
-def _read(z: jax.Array, weights: jax.Array, bias: jax.Array) -> _Pass:
+def logits_of(predictions: Predictions, weights: jax.Array) -> jax.Array:
+    """`(n, k)` logits, of which the largest in each row is near 0."""
+    z = predictions.keep(weights > 0).class_logits()
+    if predictions.is_binary or not predictions.is_logits:
+        return z
+    return below(z, lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
+
+
+def _table(predictions: Predictions, weights: jax.Array) -> Predictions | jax.Array:
+    as_they_are = rescaling.applies_to(predictions) and predictions.classes <= _MOST_DENSE
+    return predictions if as_they_are else logits_of(predictions, weights)
+
+
+def _read(problem: _Problem, bias: jax.Array) -> _Pass:
+    table, weights = problem[:2]
     if len(bias) > _MOST_DENSE:
-        log_total, q = _shifted(z, weights, bias)
+        log_total, q = _shifted(table, weights, bias)
         return _Pass(log_total, _times(q, weights), lambda v: _times(q, _times(v, q) * weights))
 
-    def of_block(_: object, z: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
+    def of_logits(_: object, z: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
         log_total, q = _shifted(z, weights, bias)
         weighted = q * weights[None]
         return log_total, jnp.sum(weighted, axis=1), _times(weighted, q.T)
 
-    block = _BLOCK_ELEMENTS // len(bias)
-    log_total, mean, gram = reductions.sum_blocks(of_block, z, weights, most_rows=block)
+    def of_probabilities(_: object, p: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
+        p = dataclasses.replace(table, values=p).keep(weights > 0).values
+        top = lax.stop_gradient(jnp.max(bias))
+        p, factors = jnp.where(p < 0, 0, p), jnp.exp(bias - top)
+        total = _times(p, factors)
+        gram = _times((p * (weights / total**2)[:, None]).T, p) * jnp.outer(factors, factors)
+        return jnp.sum(weights * (top + jnp.log(total))), jnp.sum(gram, axis=0), gram
+
+    total = functools.partial(reductions.sum_blocks, most_rows=_BLOCK_ELEMENTS // len(bias))
+    if isinstance(table, Predictions):
+        log_total, mean, gram = if_all(
+            rescaling.is_mild(bias),
+            lambda: total(of_probabilities, table.values, weights),
+            lambda: total(of_logits, logits_of(table, weights), weights),
+        )
+    else:
+        log_total, mean, gram = total(of_logits, table, weights)
     return _Pass(log_total, mean, lambda v: jnp.sum(gram * v[None], axis=1))
 
 
@@ -153,9 +198,27 @@ def _plain_step(model: Callable[..., _Model], problem: _Problem, bias: jax.Array
 def _solve(
     model: Callable[..., _Model], as_bias: Product, problem: _Problem, wanted: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Minimises from a bias of 0. A point is a bias and a radius, which follows the last step."""
+    """Minimises from a bias of 0, or on many rows from the optimum of a few."""
     problem = newton.varying_with(problem, wanted)
-    fixed, dtype = lax.stop_gradient(problem), problem.z.dtype
+    start, rows = jnp.zeros_like(problem.shares), problem.weights.shape
+    is_large = is_fixed(rows) and rows[0] >= _SUBSAMPLE_FROM_ROWS
+    if is_large and (few := reductions.subsample(problem[:2], rows)):
+        sample = problem._replace(table=few[0], weights=few[1] / jnp.sum(few[1]))
+        rough, converged = _search(model, as_bias, sample, start, wanted & jnp.any(few[1] > 0))
+        start = jnp.where(converged, rough, start)
+    bias, converged = _search(model, as_bias, problem, start, wanted)
+    return newton.as_optimum(functools.partial(_plain_step, model), problem, bias), converged
+
+
+def _search(
+    model: Callable[..., _Model],
+    as_bias: Product,
+    problem: _Problem,
+    bias: jax.Array,
+    wanted: jax.Array,
+) -> tuple[jax.Array, jax.Array]:
+    """A point is a bias and a radius, which follows the last step."""
+    fixed, dtype = lax.stop_gradient(problem), problem.shares.dtype
 
     def propose(point: tuple[jax.Array, jax.Array]) -> newton.Proposal:
         bias, radius = point
@@ -172,7 +235,6 @@ def _solve(
         radius = jnp.clip(2 * jnp.max(jnp.abs(step[0])), _LEAST_RADIUS, _MOST_RADIUS)
         return point[0] + as_bias(step[0]), radius
 
-    start = newton.start_at((jnp.zeros_like(fixed.shares), jnp.array(_LEAST_RADIUS, dtype)), wanted)
+    start = newton.start_at((bias, jnp.array(_LEAST_RADIUS, dtype)), wanted)
     found = newton.minimise(propose, start, _MOST_PASSES, fixed, move)
-    step = functools.partial(_plain_step, model)
-    return newton.as_optimum(step, problem, found.point[0]), found.converged
+    return found.point[0], found.converged
