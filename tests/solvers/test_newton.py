@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxcal._src.passes import columns
+from jaxcal._src.passes.ranking import smallest
 from jaxcal._src.passes.reductions import MAX
 from jaxcal._src.solvers import guard, newton
 
@@ -68,3 +69,20 @@ def test_reductions_of_columns(shape):
     sums, largest = reduce(x, w, c)
     np.testing.assert_allclose(sums, terms.sum(1), rtol=1e-5, atol=1e-4)
     np.testing.assert_allclose(largest, terms.max(1), rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [7, 40_003])
+def test_the_smallest_few_are_found_wherever_they_lie(size):
+    find, noise = jax.jit(lambda x: smallest(x, 10)), np.random.default_rng(0).random(size, "f")
+    rows = np.arange(size, dtype=np.float32)
+    for values in (noise, rows, -rows, rows % 5000 + noise, np.where(rows < 3, noise, np.inf)):
+        found, index = jax.device_get(find(values))
+        np.testing.assert_array_equal(found, np.sort(np.r_[values, [np.inf] * 10])[:10])
+        np.testing.assert_array_equal(values[index[found < np.inf]], found[found < np.inf])
+        assert len(set(index)) == 10
+
+
+def test_a_long_vector_is_summed_in_blocks_that_overlap():
+    x, w = np.random.default_rng(0).random((2, 300_001), np.float32)
+    found = jax.jit(lambda *xs: columns.sum_terms(lambda x, w: [w * x, w], *xs))(x, w)
+    np.testing.assert_allclose(found, [np.float64(x) @ w, w.sum(dtype=float)], rtol=1e-6)

@@ -22,6 +22,8 @@ Operands = Sequence[jax.Array]
 _FOLD = 4  # A CPU stops vectorising costly terms if more are unrolled.
 _BLOCK_ELEMENTS = 2**21
 _SMALL = 2**15
+_SHORT = 2**10
+_VECTOR_BLOCK = 2**17
 
 
 def sum_rows(
@@ -75,11 +77,18 @@ def totals(*vectors: jax.Array) -> jax.Array:
 
 
 def sum_terms(terms: Terms, *vectors: jax.Array, plain: bool = False) -> list[jax.Array]:
-    """The sum of each elementwise term of some vectors, in one read of them."""
+    """The sum of each elementwise term of some vectors, of which the last holds weights."""
     found = terms(*vectors)
     if plain or is_small(vectors[0]):
         return list(totals(*found))
-    return reductions.reduce_last(terms, (SUM,) * len(found), *vectors, fold=_FOLD)
+
+    def of_block(reduce: reductions.Reducer, *block: jax.Array) -> jax.Array:
+        first, weights, *rest = (x.ravel() for x in block)
+        return jnp.stack(reduce(terms, (SUM,) * len(found), first, *rest, weights, fold=_FOLD))
+
+    first, *rest, weights = vectors
+    sums = reductions.sum_blocks(of_block, first[:, None], weights, *rest, most_rows=_VECTOR_BLOCK)
+    return list(sums)
 
 
 def maxima(terms: Terms, *vectors: jax.Array) -> list[jax.Array]:
@@ -90,9 +99,19 @@ def maxima(terms: Terms, *vectors: jax.Array) -> list[jax.Array]:
     return reductions.reduce_last(terms, (MAX,) * len(found), *vectors, fold=_FOLD)
 
 
+def along_classes(sums: Operands, maxima: Operands = ()) -> list[jax.Array]:
+    """Sums, then maxima, over the last axis of arrays of one shape. It has no derivative.
+
+    Over a short axis they compile to one kernel, in place of three each.
+    """
+    how, parts = [SUM] * len(sums) + [MAX] * len(maxima), [*sums, *maxima]
+    if is_fixed(parts[0].shape) and parts[0].shape[-1] <= _SHORT:
+        return reductions.reduce_together(parts, how, -1)
+    return reductions.reduce_plainly(lambda: parts, how)
+
+
 def _together(parts: Sequence[jax.Array], how: Reduction) -> list[jax.Array]:
-    start = [np.array(how.identity, x.dtype) for x in parts]
-    return lax.reduce(list(parts), start, lambda a, b: list(map(how.combine, a, b)), (0,))
+    return reductions.reduce_together(parts, [how] * len(parts), -parts[0].ndim)
 
 
 def is_small(table: jax.Array) -> bool:

@@ -1,12 +1,17 @@
-"""Sorting binary forecasts, and accurate sums by bin."""
+"""Sorting binary forecasts, the least few of many values, and accurate sums by bin."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.inputs.arguments import is_fixed
+from jaxcal._src.passes import reductions
+
 _CHUNK = 256
+_GROUP, _GROUPED_FROM = 8, 2**15
 
 
 class Ranked(NamedTuple):
@@ -48,6 +53,21 @@ def rank(
     for key in jax.tree.leaves((scores, residuals)):
         is_last |= _ordinal(key) != _ordinal(jnp.roll(key, -1))
     return Ranked(scores, residuals, outcomes, weights, is_last)
+
+
+def smallest(values: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+    """The least of a vector in rising order, and their indices. Any that are missing are +inf."""
+    if not (is_fixed(values.shape) and len(values) >= _GROUPED_FROM and reductions.tuned_for_cpu()):
+        negated, index = lax.top_k(-jnp.pad(values, (0, count), constant_values=jnp.inf), count)
+        return -negated, index
+    # They all lie in the groups whose minima are least, or in the remainder.
+    groups = len(values) // _GROUP
+    starts = range(0, groups * _GROUP, groups)
+    minima = functools.reduce(jnp.minimum, (values[at : at + groups] for at in starts))
+    members = jnp.add.outer(lax.top_k(-minima, count)[1], jnp.array(starts, jnp.int32))
+    index = jnp.append(members, jnp.arange(groups * _GROUP, len(values), dtype=jnp.int32))
+    negated, best = lax.top_k(-values[index], count)
+    return -negated, index[best]
 
 
 def sum_by_bin(values: jax.Array, index: jax.Array, bins: int) -> jax.Array:

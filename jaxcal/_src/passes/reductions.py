@@ -251,9 +251,11 @@ def reduce_plainly(
     return [op.along(term, axis=-1) for op, term in zip(how, terms(*xs), strict=True)]
 
 
-def _reduce_together(
+def reduce_together(
     terms: Sequence[jax.Array], how: Sequence[Reduction], axis: int
 ) -> list[jax.Array]:
+    """One variadic reduction of arrays of one shape, over an `axis` counted from the end."""
+
     def combine(left: Sequence[jax.Array], right: Sequence[jax.Array]) -> list[jax.Array]:
         return [op.combine(a, b) for op, a, b in zip(how, left, right, strict=True)]
 
@@ -285,7 +287,7 @@ def _reduce_folded(
 ) -> list[jax.Array]:
     def between(start: int, stop: int) -> list[jax.Array]:
         part = (x if x.shape[-1] == 1 else x[..., start:stop] for x in xs)
-        return _reduce_together(terms(*part), how, -1)
+        return reduce_together(terms(*part), how, -1)
 
     def combined(*parts: list[jax.Array]) -> list[jax.Array]:
         return [functools.reduce(op.combine, each) for op, *each in zip(how, *parts, strict=True)]
@@ -299,9 +301,9 @@ def _reduce_folded(
         x[..., None] if x.shape[-1] == 1 else x[..., :end].reshape(*x.shape[:-1], fold, width)
         for x in xs
     ]
-    partial = _reduce_together(terms(*folded), how, -2)
+    partial = reduce_together(terms(*folded), how, -2)
     if width <= _UNROLLED:
-        results = _reduce_together(partial, how, -1)
+        results = reduce_together(partial, how, -1)
     elif width <= _DOTTED and set(how) == {SUM}:
         results = [jnp.dot(x, jnp.ones(width, x.dtype), precision="highest") for x in partial]
     else:

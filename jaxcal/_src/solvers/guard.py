@@ -8,9 +8,9 @@ their labels, so an accurate model keeps its confidence.
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxcal._src.passes import columns
+from jaxcal._src.passes.ranking import smallest
 
 _NEAREST = 20
 _ENOUGH = 1e3  # The information on the logarithm of a slope that is known to within 3%.
@@ -29,11 +29,11 @@ def nearest_rows(distance: jax.Array, counts: jax.Array) -> jax.Array:
         counts: How many rows each stands for.
     """
     distance = jnp.where(counts > 0, distance, jnp.inf)
-    nearness, rows = lax.top_k(-jnp.pad(distance, (0, _NEAREST), constant_values=jnp.inf), _NEAREST)
-    nearest = jnp.where(nearness > -jnp.inf, counts.at[rows].get(mode="clip"), 0)
+    closest, rows = smallest(distance, _NEAREST)
+    nearest = jnp.where(closest < jnp.inf, counts.at[rows].get(mode="clip"), 0)
     so_far = jnp.sum(jnp.where(np.tri(_NEAREST, dtype=bool), nearest[None], 0), axis=1)
     wanted = jnp.minimum(so_far[-1], _NEAREST) * jnp.array([[0], [0.4999], [0.9999]], counts.dtype)
-    radii = -jnp.max(jnp.where(so_far[None] >= wanted, nearness[None], -jnp.inf), axis=1)
+    radii = jnp.min(jnp.where(so_far[None] >= wanted, closest[None], jnp.inf), axis=1)
     least, middle, last = radii * (1 + 1e-5) + 1e-6
     # An outlier among few rows stays out. It takes two distinct scores to bound a slope.
     second = jnp.min(jnp.where(distance > least, distance, jnp.inf)) * (1 + 1e-5)

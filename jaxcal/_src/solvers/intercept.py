@@ -7,15 +7,17 @@ The Hessian in b is only ever multiplied by vectors, so memory is linear in the 
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import LOSS_SLACK, ratio
+from jaxcal._src.base.numerics import LOSS_SLACK, ratio, sums
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs.samples import Samples
+from jaxcal._src.passes import columns, tiles
 from jaxcal._src.solvers import guard, newton, shift
 from jaxcal._src.solvers.intercept_losses import (
     Boundary,
@@ -23,10 +25,13 @@ from jaxcal._src.solvers.intercept_losses import (
     Frame,
     ManyClasses,
     Point,
+    Spill,
     TwoClasses,
     pose,
 )
 from jaxcal._src.solvers.temperature import Optimum, find_optimum
+
+T = TypeVar("T")
 
 _LEAST_PENALTY, _MOST_FIRST_PENALTY, _MOST_PENALTY = 1e-3, 30.0, 1e6
 _DEEPEST_START = -15.0
@@ -59,20 +64,37 @@ class InterceptOptimum(NamedTuple):
 
 
 class _Problem(NamedTuple):
-    """The loss of `data`, plus penalty/2·‖level - β·(centre + offset)‖². β stays if `fixed`."""
+    """The loss of `data` under a `guard`, plus penalty/2·‖level - β·(centre + offset)‖².
+
+    β stays if it is `fixed`.
+    """
 
     data: TwoClasses | ManyClasses
     penalty: jax.Array
     offset: jax.Array
     fixed: jax.Array
+    guard: Spill | None = None
 
 
 class _Findings(NamedTuple):
-    """The mean loss's curvature in each level and in log β, and whether it has no mistakes."""
+    """What the last evaluation of a search finds.
+
+    Attributes:
+        variance: The mean loss's curvature in each level.
+        information: That in log β.
+        separated: Whether there are no mistakes.
+        objective: Its value where the search ends, by Taylor's series if that is a step further.
+    """
 
     variance: jax.Array
     information: jax.Array
     separated: jax.Array
+    objective: jax.Array
+
+    @classmethod
+    def blank(cls, point: Point) -> "_Findings":
+        zero = jnp.zeros_like(point.beta)
+        return cls(jnp.zeros_like(point.level), zero, jnp.array(False), zero + jnp.inf)
 
 
 class _Round(NamedTuple):
@@ -81,6 +103,7 @@ class _Round(NamedTuple):
     minimum: newton.Minimum
     penalty: jax.Array
     boundary: Boundary
+    guard: Spill
     next_penalty: jax.Array
     rounds_left: jax.Array
 
@@ -95,7 +118,7 @@ def find_optimum_with_intercept(
     problem, frame, start = _pose(samples, plain, flawless)
     problem = problem._replace(penalty=_per_row(_LEAST_PENALTY, samples.total))
     minimum = _search(problem, start, samples.valid, max_iter, 3e-3)
-    beta, bias, loss, status = _finish(problem, problem.data, frame, minimum)
+    beta, bias, loss, status = _finish(problem, frame, minimum)
     return InterceptOptimum(
         beta,
         bias,
@@ -140,13 +163,14 @@ def _fit_shrunk(
     step, variance = evidence.bias.ravel(), evidence.variance.ravel() * k / (k - 1)
     penalty = _best_penalty(posed.data.bias(step), jnp.broadcast_to(variance, (k,)), 1 + 0 * rows)
     penalty, growth = jnp.minimum(penalty, _MOST_FIRST_PENALTY), 1 + evidence.growth
-    level = start.level * growth + jnp.arcsinh(step * (variance + 1) / (variance + penalty))
+    skew = evidence.skew.ravel() * variance / (variance + penalty)
+    level = start.level * growth + _bent(step * (variance + 1) / (variance + penalty), skew)
     stepped = Point(start.beta * growth, level, start.centre)
     start = newton.either(jnp.abs(evidence.growth) < 0.5, stepped, start)
 
-    def revised(problem: _Problem, rows: jax.Array, by: _Round) -> _Problem:
-        data = problem.data.softened(by.boundary, rows)
-        return problem._replace(data=data, penalty=_per_row(by.penalty, rows))
+    def place_guard(point: Point) -> tuple[Boundary, Spill]:
+        boundary = constant.data.boundary(point, rows)
+        return boundary, constant.data.guard(boundary, rows)
 
     def variances(minimum: newton.Minimum) -> jax.Array:
         return jnp.broadcast_to(minimum.extra.variance * rows * k / (k - 1), (k,))
@@ -157,44 +181,48 @@ def _fit_shrunk(
     def refit(last: _Round) -> _Round:
         # Under vmap, the loop also runs for the members that have ended.
         point, is_active = last.minimum.point, last.rounds_left > 0
-        find = functools.partial(constant.data.boundary, point, rows)
-        boundary = newton.when(is_active & needs_guard(last.minimum), find, last.boundary, last)
-        this = last._replace(penalty=last.next_penalty, boundary=boundary)
-        problem = revised(constant, rows, this)
+        place, is_due = functools.partial(place_guard, point), is_active & needs_guard(last.minimum)
+        boundary, spill = newton.when(is_due, place, (last.boundary, last.guard), last)
+        this = last._replace(penalty=last.next_penalty, boundary=boundary, guard=spill)
+        problem = constant._replace(guard=spill, penalty=_per_row(this.penalty, rows))
         minimum = _search(problem, point, is_active, max_iter, 2e-2)
         bias, variance = _penalised_bias(problem, minimum.point), variances(minimum)
         wanted = _best_penalty(bias, variance, this.penalty)
-        change = jnp.sum((bias * (wanted - this.penalty)) ** 2 / (variance + wanted))
-        is_settled = change <= _SETTLED**2 * _degrees_of_freedom(variance, this.penalty)
+        moves = (bias * (wanted - this.penalty)) ** 2 / (variance + wanted)
+        change, freedom = columns.along_classes([moves, _freedoms(variance, this.penalty)])
+        is_settled = change <= _SETTLED**2 * freedom
         # The first guard is placed by a temperature alone, which a shift misleads.
         goes_on = ~is_settled | (needs_guard(minimum) & (last.rounds_left == _ROUNDS))
         left = jnp.where(goes_on & minimum.converged, last.rounds_left - 1, 0)
         return this._replace(minimum=minimum, next_penalty=wanted, rounds_left=left)
 
-    findings = _Findings(jnp.zeros_like(start.level), evidence.information / rows, jnp.array(False))
+    findings = _Findings.blank(start)._replace(information=evidence.information / rows)
     no_rows = Boundary(constant.data.weights < 0, None if k == 2 else constant.data[1])
+    unguarded = no_rows, Spill(jnp.zeros_like(start.level), jnp.zeros_like(rows))
     rounds = jnp.where(active, jnp.int32(_ROUNDS), 0)
-    first = _Round(newton.Minimum(start, active, findings), penalty, no_rows, penalty, rounds)
+    first = _Round(newton.Minimum(start, active, findings), penalty, *unguarded, penalty, rounds)
     last = lax.while_loop(lambda r: r.rounds_left > 0, refit, newton.varying_with(first, fixed))
-    problem = revised(posed, samples.total, last)
-    beta, bias, loss, status = _finish(problem, posed.data, frame, last.minimum)
+    spill = _known(_guard, last.guard, posed.data, last.boundary, samples.total)
+    problem = posed._replace(guard=spill, penalty=_per_row(last.penalty, samples.total))
+    beta, bias, loss, status = _finish(problem, frame, last.minimum)
     # The guard has given separated classes an optimum. It cannot stand in for an absent one.
     status = jnp.where((status == Status.SEPARABLE) & evidence.is_mixed, 0, status)
-    freedom = _degrees_of_freedom(variances(last.minimum), last.penalty)
+    freedom = jnp.sum(_freedoms(variances(last.minimum), last.penalty))
     return InterceptOptimum(beta, bias, plain.total_loss, loss, status, freedom)
 
 
-def _degrees_of_freedom(variance: jax.Array, penalty: jax.Array) -> jax.Array:
-    return (len(variance) - 1) * jnp.mean(variance / (variance + penalty))
+def _freedoms(variance: jax.Array, penalty: jax.Array) -> jax.Array:
+    """Each class's part of the degrees of freedom."""
+    return (1 - 1 / len(variance)) * variance / (variance + penalty)
 
 
 def _best_penalty(bias: jax.Array, variance: jax.Array, penalty: jax.Array) -> jax.Array:
     """Iterates λ = df / ‖b‖², taking the loss to be quadratic about the fit at `penalty`."""
 
     def update(_: jax.Array, trial: jax.Array) -> jax.Array:
-        size = jnp.sum((bias * (variance + penalty) / (variance + trial)) ** 2)
-        wanted = _degrees_of_freedom(variance, trial) / jnp.maximum(size, 1e-20)
-        return jnp.clip(wanted, _LEAST_PENALTY, _MOST_PENALTY)
+        squares = (bias * (variance + penalty) / (variance + trial)) ** 2
+        size, freedom = columns.along_classes([squares, _freedoms(variance, trial)])
+        return jnp.clip(freedom / jnp.maximum(size, 1e-20), _LEAST_PENALTY, _MOST_PENALTY)
 
     return lax.fori_loop(0, _PENALTY_UPDATES, update, penalty)
 
@@ -219,20 +247,45 @@ def _pose(
 
 
 def _finish(
-    problem: _Problem, data: TwoClasses | ManyClasses, frame: Frame, minimum: newton.Minimum
+    problem: _Problem, frame: Frame, minimum: newton.Minimum
 ) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
-    """β, b, the loss on `data` and the status, with their derivatives."""
+    """β, b, the loss with no guard or penalty, and the status, with their derivatives."""
     no_signal = minimum.point.beta < _NO_SIGNAL_BELOW
     problem = problem._replace(fixed=problem.fixed | no_signal)
     point = newton.as_optimum(_newton_step, problem, minimum.point)
     status = jnp.where(minimum.extra.separated, Status.SEPARABLE, Status.OK)
     status = jnp.where(no_signal, Status.NO_SIGNAL, status)
+    loss = minimum.extra.objective - problem.penalty / 2 * jnp.sum(
+        _penalised_bias(problem, point) ** 2
+    )
+    loss = loss if problem.guard is None else loss - problem.guard.at(point)[1]
     return (
         point.beta / frame.unit,
-        data.bias(point.level - point.beta * (point.centre + frame.offset / frame.unit)),
-        jnp.maximum(data.expand(point, plain=True).loss, 0),
+        problem.data.bias(point.level - point.beta * (point.centre + frame.offset / frame.unit)),
+        jnp.maximum(_known(_loss, loss, problem.data, point), 0),
         jnp.where(minimum.converged, status, Status.MAX_ITER).astype(jnp.int32),
     )
+
+
+def _loss(data: TwoClasses | ManyClasses, point: Point) -> jax.Array:
+    return data.expand(point, plain=True).loss
+
+
+def _guard(data: TwoClasses | ManyClasses, boundary: Boundary, rows: jax.Array) -> Spill:
+    return data.guard(boundary, rows)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _known(function: Callable[..., T], value: T, *args: Any) -> T:
+    """`function(*args)`, whose `value` is at hand. It is run only for its derivatives."""
+    return value
+
+
+def _known_jvp(function: Callable[..., T], primals: Any, tangents: Any) -> tuple[T, T]:
+    return _known(function, *primals), tiles.tangent_of(function, primals[1:], tangents[1:])
+
+
+_known.defjvp(_known_jvp, symbolic_zeros=True)
 
 
 def _search(
@@ -247,29 +300,34 @@ def _search(
         here = _with_penalty(problem, point, of_data)
         both = jnp.stack([here.coupling, -here.gradient])
         # Far from the optimum, a rough solve makes as good a step.
-        remaining = jnp.max(jnp.abs(here.gradient) / here.diagonal)
+        scale, remaining = columns.along_classes(
+            [here.diagonal], [jnp.abs(here.gradient) / here.diagonal]
+        )
         tilt, d_level = _solve_levels(here, both, jnp.clip(remaining, 3 * tolerance, _ROUGH))
         tilt = jnp.where(problem.fixed, 0, tilt)
         point = Point(point.beta, point.level + point.beta * tilt, point.centre + tilt)
-        slope, stiffness = here.slope - jnp.sum(tilt * here.gradient), _stiffness(here, tilt)
+        turned, absorbed, decrement = columns.along_classes(
+            [tilt * here.gradient, tilt * here.coupling, -d_level * here.gradient]
+        )
+        slope, stiffness = here.slope - turned, _stiffness(here, absorbed)
         d_beta = jnp.maximum(-ratio(slope, stiffness), LOSS_SLACK - point.beta)
         d_beta = jnp.where(problem.fixed, 0, d_beta)
 
         # Newton's decrement alone would stop too early beside an outlier or a rare class.
-        decrement = -jnp.sum(here.gradient * d_level)
         is_small = (
             (jnp.abs(d_beta) <= tolerance * jnp.maximum(point.beta, 0.1))
-            & jnp.all(jnp.abs(here.gradient) <= tolerance * here.diagonal)
-            & (decrement <= tolerance**2 * jnp.sum(here.diagonal))
+            & (remaining <= tolerance)
+            & (decrement <= tolerance**2 * scale)
         )
-        step = Point(d_beta, d_level, jnp.zeros_like(tilt))
-        findings = _Findings(of_data.diagonal, stiffness * point.beta**2, here.separated)
-        return newton.Proposal(here.loss, point, step, is_small, findings)
+        change = d_beta * (slope + stiffness * d_beta / 2) - decrement / 2
+        objective = here.loss + jnp.where(is_small, change, 0)
+        findings = _Findings(of_data.diagonal, stiffness * point.beta**2, here.separated, objective)
+        return newton.Proposal(
+            here.loss, point, Point(d_beta, d_level, here.skew), is_small, findings
+        )
 
-    blank = _Findings(jnp.zeros_like(start.level), jnp.zeros_like(start.beta), jnp.array(False))
-    return newton.minimise(
-        propose, newton.start_at(start, active, blank), max_iter, problem, _moved
-    )
+    first = newton.start_at(start, active, _Findings.blank(start))
+    return newton.minimise(propose, first, max_iter, problem, _moved)
 
 
 def _newton_step(problem: _Problem, point: Point) -> Point:
@@ -288,7 +346,9 @@ def _newton_step(problem: _Problem, point: Point) -> Point:
     (tilt,) = _solve_levels(here, here.coupling[None], tolerance)
 
     def divide(_: Any, by: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        d_beta = ratio(by[0] - jnp.sum(tilt * by[1]), _stiffness(here, tilt))
+        d_beta = ratio(
+            by[0] - jnp.sum(tilt * by[1]), _stiffness(here, jnp.sum(tilt * here.coupling))
+        )
         d_beta = jnp.where(problem.fixed, 0, d_beta)
         return d_beta, _solve_levels(here, by[1][None], tolerance)[0] - tilt * d_beta
 
@@ -299,9 +359,14 @@ def _newton_step(problem: _Problem, point: Point) -> Point:
 
 
 def _moved(point: Point, step: Point) -> Point:
-    # Where a class's probability is far too low, Newton's step is the factor, not its logarithm.
+    """A step moves no centre, and holds the levels' skew in its place."""
     beta = jnp.maximum(point.beta + step.beta, LOSS_SLACK)
-    return Point(beta, point.level + jnp.arcsinh(step.level), point.centre)
+    return Point(beta, point.level + _bent(step.level, step.centre), point.centre)
+
+
+def _bent(step: jax.Array, skew: jax.Array) -> jax.Array:
+    """About log(1 + step) at a `skew` of 1. For a rare class, Newton's step is a factor less 1."""
+    return jnp.arcsinh(step * lax.rsqrt(1 + jnp.clip(skew * step, -0.95, 1)))
 
 
 def _penalised_bias(problem: _Problem, point: Point) -> jax.Array:
@@ -309,28 +374,30 @@ def _penalised_bias(problem: _Problem, point: Point) -> jax.Array:
 
 
 def _with_penalty(problem: _Problem, point: Point, found: Expansion) -> Expansion:
+    data, penalty, hessian = problem.data, problem.penalty, found.hessian
     origin = point.centre + problem.offset
-
-    def pull(v: jax.Array) -> jax.Array:
-        return problem.penalty * problem.data.pull(v)
-
-    force, hessian = pull(point.level - point.beta * origin), found.hessian
-    return Expansion(
-        found.loss + problem.penalty / 2 * jnp.sum(_penalised_bias(problem, point) ** 2),
-        found.slope - jnp.sum(origin * force),
-        found.curvature + jnp.sum(origin * pull(origin)),
-        found.gradient + force,
-        found.coupling - pull(origin),
-        found.diagonal + problem.penalty * (0.5 if hessian is None else 1),
-        None if hessian is None else lambda v: hessian(v) + pull(v),
+    level, origin = data.pull(jnp.stack([point.level - point.beta * origin, origin]))
+    own = 0.5 if hessian is None else 1  # What `pull` multiplies a centred vector by.
+    squares, slope, curvature = penalty / own * sums(level**2, level * origin, origin**2)
+    diagonal = found.diagonal + penalty * own
+    found = Expansion(
+        found.loss + squares / 2,
+        found.slope - slope,
+        found.curvature + curvature,
+        found.gradient + penalty * level,
+        found.coupling - penalty * origin,
+        diagonal,
+        found.skew * found.diagonal / diagonal,
+        None if hessian is None else lambda v: hessian(v) + penalty * data.pull(v),
         found.separated,
     )
+    return found if problem.guard is None else problem.guard.added_to(found, point)
 
 
-def _stiffness(here: Expansion, tilt: jax.Array) -> jax.Array:
-    """The curvature in β when the levels follow it."""
-    rounding = 8 * jnp.finfo(tilt.dtype).eps * here.curvature
-    return jnp.maximum(here.curvature - jnp.sum(tilt * here.coupling), rounding)
+def _stiffness(here: Expansion, absorbed: jax.Array) -> jax.Array:
+    """The curvature in β, less what the levels absorb when they follow it."""
+    rounding = 8 * jnp.finfo(absorbed.dtype).eps * here.curvature
+    return jnp.maximum(here.curvature - absorbed, rounding)
 
 
 def _solve_levels(here: Expansion, targets: jax.Array, tolerance: jax.Array | float) -> jax.Array:
@@ -338,29 +405,35 @@ def _solve_levels(here: Expansion, targets: jax.Array, tolerance: jax.Array | fl
     hessian, diagonal = here.hessian, here.diagonal[None]
     if hessian is None:
         return targets / diagonal
-    total = functools.partial(jnp.sum, axis=1, keepdims=True)
+
+    def reduced(sums: list[jax.Array], maxima: list[jax.Array]) -> list[jax.Array]:
+        return [x[:, None] for x in columns.along_classes(sums, maxima)]
+
+    def measures(residual: jax.Array) -> list[jax.Array]:
+        return reduced([residual**2 / diagonal], [jnp.abs(residual / diagonal)])
+
     # Adding a constant to the levels changes nothing, and masks can make other moves nearly as
     # idle. The first is projected out; a little damping keeps rounding out of the others.
-    targets = targets - diagonal * (total(targets) / total(diagonal))
+    targets -= diagonal * jnp.divide(
+        *reduced([targets, jnp.broadcast_to(diagonal, targets.shape)], [])
+    )
     damping = 100 * jnp.finfo(targets.dtype).eps * diagonal
     size = jnp.max(jnp.abs(targets / diagonal), axis=1, keepdims=True)
 
-    def unfinished(residual: jax.Array) -> jax.Array:
-        return jnp.max(jnp.abs(residual / diagonal), axis=1, keepdims=True) > tolerance
-
     def iterate(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        x, residual, direction, products = state
-        image, norm = hessian(direction) + damping * direction, total(residual**2 / diagonal)
-        length = jnp.maximum(ratio(norm, total(direction * image)), 0)
-        length = jnp.where(unfinished(residual), length, 0)
+        x, residual, direction, norm, worst, products = state
+        image = hessian(direction) + damping * direction
+        length = ratio(norm, jnp.sum(direction * image, axis=1, keepdims=True))
+        length = jnp.where(worst > tolerance, jnp.maximum(length, 0), 0)
         residual = residual - length * image
-        following = residual / diagonal + ratio(total(residual**2 / diagonal), norm) * direction
-        return x + length * direction, residual, following, products + 1
+        left, worst = measures(residual)
+        following = residual / diagonal + ratio(left, norm) * direction
+        return x + length * direction, residual, following, left, worst, products + 1
 
     scaled = ratio(targets, size)
-    first: tuple[jax.Array, ...] = jnp.zeros_like(scaled), scaled, scaled / diagonal, jnp.int32(0)
+    first = (jnp.zeros_like(scaled), scaled, scaled / diagonal, *measures(scaled), jnp.int32(0))
     found = lax.while_loop(
-        lambda state: jnp.any(unfinished(state[1])) & (state[3] < _MOST_PRODUCTS),
+        lambda state: jnp.any(state[4] > tolerance) & (state[5] < _MOST_PRODUCTS),
         iterate,
         newton.varying_with(first, size),
     )

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import below, log1p
+from jaxcal._src.base.numerics import below, log1p, ratio, sums
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, reductions
 from jaxcal._src.passes.exponential import LN2, exp2
@@ -46,6 +46,7 @@ class Expansion(NamedTuple):
         gradient: The derivative in the levels.
         coupling: The derivative of `gradient` in beta.
         diagonal: The diagonal of the Hessian in the levels.
+        skew: About the ratio of each level's third derivative to its second, from 0 to 1.
         hessian: Multiplies a stack of vectors by that Hessian. None if there is one level.
         separated: Whether an intercept is known to leave no mistakes.
     """
@@ -56,8 +57,33 @@ class Expansion(NamedTuple):
     gradient: jax.Array
     coupling: jax.Array
     diagonal: jax.Array
+    skew: jax.Array
     hessian: Callable[[jax.Array], jax.Array] | None
     separated: jax.Array
+
+
+class Spill(NamedTuple):
+    """Weight that moves from the rows' labels to other classes. The loss is linear in it.
+
+    Attributes:
+        weight: What each level gains.
+        x: The change in the weighted sum of x at the labels.
+    """
+
+    weight: jax.Array
+    x: jax.Array
+
+    def added_to(self, found: Expansion, point: Point) -> Expansion:
+        """The expansion after the move."""
+        slope, loss = self.at(point)
+        return found._replace(
+            loss=found.loss + loss, slope=found.slope + slope, gradient=found.gradient - self.weight
+        )
+
+    def at(self, point: Point) -> tuple[jax.Array, jax.Array]:
+        """What it adds to the slope in beta, and to the loss."""
+        centre, level = sums(self.weight * point.centre, self.weight * point.level)
+        return centre - self.x, point.beta * (centre - self.x) - level
 
 
 class Frame(NamedTuple):
@@ -108,17 +134,20 @@ class TwoClasses(NamedTuple):
             return [loss, g * x, h * x * x, g, h * x, h]
 
         loss, slope, curvature, g, hx, h = columns.sum_terms(terms, *self[:3], plain=plain)
-        return Expansion(loss, slope, curvature, g[None], hx[None], h[None], None, self.separated)
+        by_level = g[None], hx[None], h[None], jnp.zeros_like(point.level)
+        return Expansion(loss, slope, curvature, *by_level, None, self.separated)
 
     def boundary(self, point: Point, rows: jax.Array) -> Boundary:
         """The rows for the guard to soften, if the weights stand for that many `rows`."""
         distance = jnp.abs(point.beta * (self.x - point.centre[0]) + point.level[0])
         return Boundary(guard.nearest_rows(distance, rows * self.weights), None)
 
-    def softened(self, boundary: Boundary, rows: jax.Array) -> "TwoClasses":
-        """With the guard's labels."""
-        targets = guard.softened(self.targets, boundary.nearest, rows * self.weights)
-        return self._replace(targets=targets)
+    def guard(self, boundary: Boundary, rows: jax.Array) -> Spill:
+        """The guard's move."""
+        share = guard.moved(boundary.nearest, rows * self.weights)
+        moved = self.weights * share * (1 - 2 * self.targets)
+        weight, x = columns.totals(moved, moved * self.x)
+        return Spill(weight[None], x)
 
 
 class ManyClasses(NamedTuple):
@@ -128,16 +157,16 @@ class ManyClasses(NamedTuple):
         x: `(n, k)`: `_MASK` where masked, and at the label, whose 0 is implied.
         labels: The index of each row's label, or of a soft label's largest share.
         weights: They sum to 1.
-        spilt: For each class, the weight that soft labels move to it from `labels`.
-        spilt_x: The change in the weighted sum of x that comes with that move.
+        counts: The weight of each class among `labels`.
+        spill: What soft labels move away from `labels`; None if they are indices.
         pure: Whether no label is soft.
     """
 
     x: jax.Array
     labels: jax.Array
     weights: jax.Array
-    spilt: jax.Array
-    spilt_x: jax.Array
+    counts: jax.Array
+    spill: Spill | None
     pure: jax.Array
 
     @staticmethod
@@ -157,13 +186,13 @@ class ManyClasses(NamedTuple):
         nearest = guard.nearest_rows(distance, rows * self.weights)
         return Boundary(nearest, rivals)
 
-    def softened(self, boundary: Boundary, rows: jax.Array) -> "ManyClasses":
-        """With the guard's labels."""
+    def guard(self, boundary: Boundary, rows: jax.Array) -> Spill:
+        """The guard's move."""
         nearest, rivals = boundary
         moved = self.weights * guard.moved(nearest, rows * self.weights)
-        change = jnp.where(nearest, pick(self.x, rivals), 0)
-        spilt = self.spilt.at[jnp.append(rivals, self.labels)].add(jnp.append(moved, -moved))
-        return self._replace(spilt=spilt, spilt_x=self.spilt_x + columns.totals(moved * change)[0])
+        (x,) = columns.totals(moved * jnp.where(nearest, pick(self.x, rivals), 0))
+        classes, changes = jnp.append(rivals, self.labels), jnp.append(moved, -moved)
+        return Spill(jnp.zeros_like(self.counts).at[classes].add(changes), x)
 
     def _rivals(self, point: Point) -> jax.Array:
         """The fitted logits, less the label's."""
@@ -175,7 +204,7 @@ class ManyClasses(NamedTuple):
         return jax.vmap(total)(self.weights[None] * jnp.stack(values))
 
     def expand(self, point: Point, plain: bool) -> Expansion:
-        """Four passes. Each product with the Hessian takes two more, and no exponential."""
+        """Four passes. A product with the Hessian reads the exponentials twice."""
         along = functools.partial(columns.sum_rows, plain=plain)
         down = functools.partial(columns.reduce_columns, plain=plain)
         w, u = self.weights, self._rivals(point)
@@ -203,31 +232,24 @@ class ManyClasses(NamedTuple):
 
         def hessian(vectors: jax.Array) -> jax.Array:
             at_label = vectors[:, self.labels]
-            products = jnp.stack(along(_products, [e], list(vectors[:, None])))
-            change = scale[None] * products - miss[None] * at_label
-            pull = (w * scale)[None] * (at_label + change)
-            pulled = down(_products, by_row=[e, *pull[..., None]])
+            change = (
+                scale[None] * jnp.stack([_times(e, v) for v in vectors]) - miss[None] * at_label
+            )
+            pulled = jnp.stack([_times(w * scale * v, e) for v in at_label + change])
             return of_rivals[:1] * vectors - pulled - self._by_label(list(hit[None] * change))
 
-        spilt_x = self.spilt_x - jnp.sum(self.spilt * point.centre)
-        spilt_u = point.beta * spilt_x + jnp.sum(self.spilt * point.level)
         variance = jnp.maximum(second * scale - mean**2, 0)
         terms = top + log1p(rest + (own - 1)), mean, variance, jnp.where(rival < 0, 0, 1)
         loss, slope, curvature, mistakes = columns.totals(*(w * term for term in terms))
-        return Expansion(
-            loss=loss - spilt_u,
-            slope=slope - spilt_x,
-            curvature=curvature,
-            gradient=gradient - self.spilt,
-            coupling=coupling,
-            diagonal=diagonal,
-            hessian=hessian,
-            separated=self.pure & (mistakes == 0),
-        )
+        skew = ratio(diagonal, jnp.maximum(gradient + self.counts, diagonal))
+        by_level, separated = (gradient, coupling, diagonal, skew), self.pure & (mistakes == 0)
+        found = Expansion(loss, slope, curvature, *by_level, hessian, separated)
+        return found if self.spill is None else self.spill.added_to(found, point)
 
 
-def _products(table: jax.Array, *factors: jax.Array) -> list[jax.Array]:
-    return [table * factor for factor in factors]
+def _times(left: jax.Array, right: jax.Array) -> jax.Array:
+    """A CPU multiplies a matrix by two vectors, one by one, faster than by their stack."""
+    return jnp.matmul(left, right, precision="highest")
 
 
 def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | ManyClasses, Frame]:
@@ -252,7 +274,10 @@ def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasse
 def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
     classes, w = samples.raw.classes, samples.share.ravel()
     z = samples.predictions.logits().reshape(-1, classes)
-    top = jnp.max(lax.stop_gradient(z), axis=1, keepdims=True)
+    if samples.summary is None:
+        top = jnp.max(lax.stop_gradient(z), axis=1, keepdims=True)
+    else:
+        top = lax.stop_gradient(jnp.where(samples.live, samples.summary.top, 0)).reshape(-1, 1)
     if samples.is_soft:
         targets = samples.labels.reshape(-1, classes)
         labels, counts = reductions.argmax_last(targets), jnp.sum(w[:, None] * targets, axis=0)
@@ -275,13 +300,14 @@ def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
     d = below(z, top)
     x = jnp.where((d > -depth) & ~is_label, d - frame.offset[None] - own[:, None], 0) / frame.unit
 
-    spilt, spilt_x, pure = jnp.zeros_like(counts), jnp.zeros_like(depth), jnp.array(True)
+    spill, pure = None, jnp.array(True)
     if samples.is_soft:
         moved = w[:, None] * jnp.where(is_label, 0, targets)
         moved = jnp.where(is_label, -jnp.sum(moved, axis=1, keepdims=True), moved)
-        spilt, spilt_x, pure = jnp.sum(moved, axis=0), jnp.sum(moved * x), jnp.all(moved == 0)
+        spill, pure = Spill(jnp.sum(moved, axis=0), jnp.sum(moved * x)), jnp.all(moved == 0)
+        counts -= spill.weight
     x = jnp.where((d > -depth) & ~is_label, jnp.maximum(x, _MASK), _MASK)
-    return ManyClasses(x, labels, w, spilt, spilt_x, pure), frame
+    return ManyClasses(x, labels, w, counts, spill, pure), frame
 
 
 def _frame(span: jax.Array, offset: jax.Array) -> Frame:

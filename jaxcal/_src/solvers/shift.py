@@ -32,6 +32,7 @@ class Evidence(NamedTuple):
         deviation: Its standard deviation then.
         bias: The intercepts after one Newton step with λ = 1; of two classes, their difference.
         variance: Σq(1 - q) in each class.
+        skew: That over Σq; of two classes, 0.
         growth: The relative change of β in that step.
         information: The curvature of the summed loss in log β, when the biases follow β.
         is_mixed: Whether more than one class occurs.
@@ -41,6 +42,7 @@ class Evidence(NamedTuple):
     deviation: jax.Array
     bias: jax.Array
     variance: jax.Array
+    skew: jax.Array
     growth: jax.Array
     information: jax.Array
     is_mixed: jax.Array
@@ -70,7 +72,7 @@ def score_test(samples: Samples, beta: jax.Array) -> Evidence:
     # A rare class's count is Poisson, whose square varies more than a normal's does.
     spread = 2 / free * (scale * variance) ** 2 + scale**2 * variance
     terms = scale * (gradient**2 - variance), spread, tilt * gradient, tilt * coupling
-    excess, spread, push, absorbed = terms if k == 2 else jnp.sum(jnp.stack(terms), axis=1)
+    excess, spread, push, absorbed = terms if k == 2 else columns.along_classes(terms)
 
     push -= jnp.maximum(slope, 0)
     information = jnp.maximum(curvature - absorbed, 1e-6 * curvature)
@@ -78,7 +80,8 @@ def score_test(samples: Samples, beta: jax.Array) -> Evidence:
     excess += growth * (2 * push - growth * information)
     bias = -gradient / (variance / free + 1) - coupling * growth / (ceiling + 1)
     deviation = jnp.sqrt(spread + _RARE)
-    return Evidence(excess, deviation, bias, variance, growth, information, is_mixed)
+    skew = ratio(variance, ceiling) * (k > 2)
+    return Evidence(excess, deviation, bias, variance, skew, growth, information, is_mixed)
 
 
 def shift_matters(samples: Samples, optimum: Optimum) -> jax.Array | bool:
@@ -101,13 +104,14 @@ def _scaled(u: jax.Array) -> jax.Array:
 
 def _sum_two(samples: Samples, beta: jax.Array) -> _Sums:
     def terms(s: jax.Array, t: jax.Array, w: jax.Array) -> list[jax.Array]:
-        u = _scaled(beta * s)
+        u, t = _scaled(beta * s), t.astype(w.dtype)
         e = exp2(jnp.abs(u) * (-1 / LN2))
         unlikely = e / (1 + e)
         g, h = jnp.where(u > 0, 1 - t - unlikely, unlikely - t), unlikely * (1 - unlikely)
         return [w * x for x in (g * u, h * u * u, g, h * u, h, t, 1 - t)]
 
-    rows = [x.ravel() for x in (samples.predictions.logits(), samples.outcomes(), samples.weights)]
+    outcomes = samples.outcomes() if samples.is_soft else samples.labels  # Converted in the pass.
+    rows = [x.ravel() for x in (samples.raw.logits(), outcomes, samples.weights)]
     slope, curvature, gradient, coupling, variance, ones, zeros = columns.sum_terms(terms, *rows)
     return _Sums(slope, curvature, gradient, coupling, variance, variance, (ones > 0) & (zeros > 0))
 

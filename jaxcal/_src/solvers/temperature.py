@@ -22,6 +22,7 @@ from jaxcal._src.inputs.predictions import MASK_DEPTH
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import softmax, tiles
 from jaxcal._src.passes.binary import BinaryRows
+from jaxcal._src.passes.ranking import smallest
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT, ClassRows
 from jaxcal._src.passes.survey import Survey
 
@@ -79,12 +80,11 @@ def find_optimum(
 def guard_gap(gaps: jax.Array, weights: jax.Array) -> jax.Array:
     """The tenth smallest gap between a row's top two logits; of under 20 rows, the median."""
     counted = (weights > 0) & (gaps < MASK_DEPTH)
-    gaps, weights = jnp.where(counted, gaps, jnp.inf), jnp.where(counted, weights, 0)
-    gaps = jnp.pad(lax.stop_gradient(gaps).ravel(), (0, _GUARD_RANK), constant_values=jnp.inf)
-    negated, index = lax.top_k(-gaps, _GUARD_RANK)
-    nearest = jnp.pad(weights.ravel(), (0, _GUARD_RANK))[index]
-    rank = jnp.minimum(_GUARD_RANK, jnp.sum(weights) / 2) - 1e-3
-    return jnp.max(jnp.where((nearest > 0) & (jnp.cumsum(nearest) - nearest < rank), -negated, 0))
+    gaps = jnp.where(counted, gaps, jnp.inf)
+    gaps, index = smallest(lax.stop_gradient(gaps).ravel(), _GUARD_RANK)
+    nearest = jnp.where(gaps < jnp.inf, weights.ravel().at[index].get(mode="clip"), 0)
+    rank = jnp.minimum(_GUARD_RANK, jnp.sum(jnp.where(counted, weights, 0)) / 2) - 1e-3
+    return jnp.max(jnp.where((nearest > 0) & (jnp.cumsum(nearest) - nearest < rank), gaps, 0))
 
 
 def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
