@@ -69,12 +69,12 @@ def test_the_status_is_read_from_the_result_under_an_inner_jit():
 def test_groups_keep_copies_of_a_row_out_of_its_fit():
     (y, s), names = oracles.binary(n=100), np.array([f"p{i:03}" for i in range(100)])
 
+    exact = functools.partial(jaxcal.fit_isotonic, guard=False)  # A guard counts the rows.
+
     def refinement(copies, grouped):
         groups = names.repeat(copies) if grouped else None
         options = {"loss": jaxcal.brier_score, "folds": 5, "groups": groups}
-        parts = jaxcal.decompose_with(
-            jaxcal.fit_isotonic, y.repeat(copies), logits=s.repeat(copies), **options
-        )
+        parts = jaxcal.decompose_with(exact, y.repeat(copies), logits=s.repeat(copies), **options)
         return float(parts["refinement_loss"])
 
     assert refinement(8, True) == pytest.approx(refinement(1, True), abs=1e-6)

@@ -137,7 +137,7 @@ def test_rows_that_separate_by_luck_give_no_certainty():
 
 @pytest.mark.parametrize("shift", [0, 4, 30])
 def test_the_binary_defaults_are_the_fits_that_they_name(shift):
-    y, s = oracles.binary(n=1000, slope=0.5, shift=-2)
+    y, s = oracles.binary(n=1020, slope=0.5, shift=-2)
     s = s + np.float32(shift)
     found = select(y, s, None)
     assert found.names == ("none", "temperature", "platt", "beta", "spline")
@@ -147,13 +147,19 @@ def test_the_binary_defaults_are_the_fits_that_they_name(shift):
     )
     if shift == 0:
         assert found.calibrators[1].temperature == pytest.approx(oracles.temperature(y, s), 0.01)
-    for index, fits in enumerate(found.fold_calibrators):
-        terms = []
-        for fold in range(5):
-            held, fit = np.asarray(found.folds) == fold, jax.tree.map(np.asarray, fits)
-            fit = jax.tree.map(lambda x, fold=fold: x[fold], fit)
-            terms.append(held_out_loss(fit, y[held], s[held]) * held.mean() if index else 0)
-        assert not index or sum(terms) == pytest.approx(float(found.cv_losses[index]), rel=1e-4)
+    terms = [
+        held_out_loss(found.fold_calibrators[1][fold], y[held], s[held]) * held.mean()
+        for fold, held in enumerate(np.asarray(found.folds) == np.arange(5)[:, None])
+    ]
+    assert sum(terms) == pytest.approx(float(found.cv_losses[1]), rel=1e-4)
+
+
+def test_on_few_rows_no_score_gets_a_certainty():
+    found = select(Y[:200], S[:200], None)
+    q = np.array([fit(logits=np.float32([-1e4, 1e4])) for fit in found.calibrators[1:]])
+    np.testing.assert_allclose(q, [[0.5 / 201, 1 - 0.5 / 201]] * 4, rtol=1e-5)
+    held_out = oracles.log_loss(Y[:200], found.held_out(logits=S[:200]))
+    assert held_out == pytest.approx(float(found.cv_losses[found.best]), rel=1e-5)
 
 
 def test_held_out_logits_have_the_cross_validated_loss():

@@ -29,7 +29,7 @@ from jaxcal._src.resampling.draws import check_draws
 from jaxcal._src.resampling.folds import FOLDS, Division, Folds, divide, read_folds
 from jaxcal._src.selection import bias
 from jaxcal._src.selection.candidates import Candidate, read_candidates
-from jaxcal._src.selection.families import Family
+from jaxcal._src.selection.families import Family, simplified
 from jaxcal._src.selection.independence import check_groups
 
 _TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
@@ -226,7 +226,7 @@ def select_calibrator(
         finals = [calls.void_unless(*pair) for pair in zip(usable, finals, strict=True)]
     selection = CalibratorSelection(
         names=tuple(name for family in families for name in family.names),
-        calibrators=tuple(finals),
+        calibrators=tuple(map(simplified, finals)),
         folds=_cut(division.folds.numbers, np.s_[: math.prod(rows)]),
         fold_calibrators=tuple(_cut(each, np.s_[at : at + turns - 1]) for each, at in fits),
         **fields,

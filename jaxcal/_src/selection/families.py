@@ -10,12 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.base.sharding import fetch
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators.affine import Affine, scale_after, with_intercept
 from jaxcal._src.calibrators.chain import Chain
 from jaxcal._src.calibrators.curve_scaling import CurveScaling, curve_after
 from jaxcal._src.calibrators.logistic_family import fit_curve
 from jaxcal._src.calibrators.temperature import Temperature
+from jaxcal._src.calibrators.tempering import uniform_share
 from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.cross_fitting import Fit, fit_on
@@ -26,6 +28,7 @@ from jaxcal._src.solvers.shared_curve import KNOTS
 from jaxcal._src.solvers.temperature import find_optimum
 
 NONE = "none"
+_FEW_ROWS = 1000.5
 
 Fitted = tuple[tuple[Calibrator, ...], Predictions]
 """A calibrator for each name, of which only the one asked for counts; and its predictions."""
@@ -62,16 +65,27 @@ class Single:
 
 @dataclasses.dataclass(frozen=True)
 class Curves:
-    """The defaults for two classes, which are one logistic regression on other features."""
+    """The defaults for two classes, which are one logistic regression on other features.
+
+    On few rows each fit is smoothed. A curve can be far too sure beyond the scores that it saw,
+    where no fold can show it.
+    """
 
     names = NONE, "temperature", "platt", "beta", "spline"
     complexities = 0, 1, 2, 3, 10
 
     def fit(self, samples: Samples, weights: jax.Array, index: jax.Array) -> Fitted:
-        (*curves, temperature), fitted = fit_curve(samples, weights, (index + 2) % 4)
+        (*curves, temperature), u = fit_curve(samples, weights, (index + 2) % 4)
+        s = jnp.where(samples.total <= _FEW_ROWS, uniform_share(jnp.sum(weights)), 0)
         same = identity(samples.raw)
-        log_odds = jnp.where(index > 0, fitted, calibrated(same, samples.predictions).logits())
-        return (same, temperature, *curves), as_logits(log_odds, samples.raw)
+        mix = dataclasses.replace(same, smoothing=s, eps=0.0)
+        chains = [with_layout(Chain((curve, mix)), same.fitted_columns) for curve in curves]
+
+        one, zero = ((1 - s) * jax.nn.sigmoid(x) + s / 2 for x in (u, -u))
+        u = jnp.where(s > 0, jnp.log(one / zero), u)
+        u = jnp.where(index > 0, u, calibrated(same, samples.predictions).logits())
+        fits = same, dataclasses.replace(temperature, smoothing=s), *chains
+        return fits, as_logits(u, samples.raw)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +130,14 @@ class Scalings:
         maps = [lambda z: z, plain.transform, shifted.transform, lambda z: z, last.transform]
         fitted = as_logits(lax.switch(index, maps, z), samples.raw)
         return tuple(with_layout(each, k) for each in fits), fitted
+
+
+def simplified(fitted: Calibrator) -> Calibrator:
+    """A curve without the step that follows it, where that is known to smooth nothing."""
+    match fitted:
+        case Chain(steps=(curve, Temperature(temperature=t, smoothing=s, eps=0.0))):
+            return curve if fetch(t) == 1 and fetch(s) == 0 else fitted
+    return fitted
 
 
 def identity(given: Predictions) -> Temperature:
