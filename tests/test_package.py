@@ -34,6 +34,11 @@ def test_imports_go_one_way():
             assert not any("_src" in name for name in imported), file
 
 
+def test_there_is_no_hidden_state():
+    hidden = re.compile(r"contextvars|^\s*global |meta_path|vars\(\w+\)[\[.]|clear_caches", re.M)
+    assert not [file for file in PACKAGE.rglob("*.py") if hidden.search(file.read_text("utf-8"))]
+
+
 def test_no_extra_is_loaded_and_a_missing_one_is_named():
     program = """
 import importlib, sys, jaxcal
