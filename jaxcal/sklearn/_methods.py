@@ -45,7 +45,8 @@ def fit(
     groups: np.ndarray | None,
 ) -> Fitted:
     """Fits the method to log-probabilities: each class against the rest, if it is binary."""
-    chosen, data = resolved(method), _scores(logs, input_type) | {"sample_weight": weights}
+    chosen, data = resolved(method), _scores(logs, input_type)
+    data["sample_weight"] = weights
     if isinstance(chosen, jaxcal.Method):
         if chosen.suits(logs.shape[1]) or not chosen.calibrator.binary_only:
             return Fitted(chosen.name, chosen.fit(y, **data))

@@ -133,7 +133,7 @@ def _to_entry(head: Any, metadata: Mapping[str, Any] | None) -> Entry:
     columns = head.fitted_columns
     if columns and (columns == 2 or loaded.fitted_classes is None):  # Else the entry shows it.
         entry = entry | {"fitted_columns": columns}
-    metadata = head.head_metadata if metadata is None else metadata
+    metadata = json.loads(head.notes) if metadata is None else metadata
     if not isinstance(metadata, Mapping):
         raise damaged(f"its metadata must be a dict, got {metadata!r:.40}")
     return entry | {"metadata": dict(metadata)} if metadata else entry
