@@ -16,7 +16,7 @@ from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Caution, Status, warn_of
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
-from jaxcal._src.inputs.predictions import EPS, Predictions
+from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, Predictions
 from jaxcal._src.inputs.reading import Inputs, read_inputs
 from jaxcal._src.inputs.scores import read_predictions
 from jaxcal._src.inputs.wrappers import Scores, Weights
@@ -34,7 +34,7 @@ from jaxcal._src.selection.independence import check_groups
 
 _TOLERANCE = 0.5  # A simpler candidate wins if it is within this many standard errors of the least.
 _ROUNDING = 1e-5  # Or within this share of the loss.
-_RANDOM_ROWS = 3  # Without them, the worst regret in the study is several times as large.
+_RANDOM_ROWS = 6  # Over the classes. Without them, the study's worst cases are far worse.
 _MOST_PADDED = 2**22  # Scores. Beyond them, padding would add to the memory of every fit.
 
 
@@ -133,8 +133,8 @@ class _Trial(NamedTuple):
 
     Attributes:
         fits: A calibrator for each name, stacked over the candidates' folds and final fits.
-        rows: `(candidates, 2, n)`: each row's loss out of fold, and its log loss under a random
-            label. They are NaN if a fit failed.
+        rows: `(candidates, 2, n)`: each row's loss out of fold, and its `_hazards`.
+            They are NaN if a fit failed.
         statuses: Those of the fits on all rows.
     """
 
@@ -160,8 +160,8 @@ def select_calibrator(
     """Cross-validates calibrators, and returns the best one fitted on all rows.
 
     It chooses the simplest candidate whose loss is within half a standard error of the least.
-    Doing nothing, named "none", is the simplest. On two classes, log loss is compared as if three
-    more rows had random labels, which counts against certainty that few rows cannot support. A
+    Doing nothing, named "none", is the simplest. Log loss is compared as if a few more
+    rows had random labels, which counts against certainty that few rows cannot support. A
     bootstrap of the out-of-fold losses repeats that choice, to correct the winner's loss.
 
     Args:
@@ -279,7 +279,7 @@ def _try(
         index, held = job // turns, folds.numbers == job % turns
         fits, after = family.fit(samples, jnp.where(held, 0, samples.weights), index)
         losses = row_losses_of(samples._replace(raw=after, summary=None), loss)
-        hazards = _hazards(after) if loss is log_loss and after.is_binary else 0 * losses
+        hazards = _hazards(after, samples.predictions) if loss is log_loss else 0 * losses
         status = jnp.stack([calls.status_of(each) for each in fits])[index]
         new = jnp.where((held & samples.live)[None], jnp.stack([losses, hazards]), so_far[index])
         return so_far.at[index].set(new), (fits, status)
@@ -293,10 +293,15 @@ def _try(
     return _Trial(fits, jnp.where(failed[:, None, None], jnp.nan, rows), statuses[:, -1])
 
 
-def _hazards(binary: Predictions) -> jax.Array:
-    """Each row's log loss under a label drawn at random."""
-    size = jnp.minimum(jnp.abs(binary.logits()), -math.log(EPS))
-    return size / 2 + jnp.log1p(jnp.exp(-size))
+def _hazards(after: Predictions, given: Predictions) -> jax.Array:
+    """What a few more copies of each row would lose, with labels drawn among unmasked classes."""
+    most, copies = -math.log(EPS), _RANDOM_ROWS / after.classes
+    if after.is_binary:
+        size = jnp.minimum(jnp.abs(after.logits()), most)
+        return copies * (size / 2 + jnp.log1p(jnp.exp(-size)))
+    losses, z = jnp.minimum(-jax.nn.log_softmax(after.logits()), most), given.logits()
+    possible = z - jnp.max(z, axis=-1, keepdims=True) > -MASK_DEPTH if given.is_logits else None
+    return copies * jnp.mean(losses, axis=-1, where=possible)
 
 
 def _held_out(fits: Calibrator, given: Predictions, numbers: jax.Array) -> jax.Array:
@@ -337,7 +342,7 @@ def _choose(
     slack = _TOLERANCE * errors + _ROUNDING * jnp.abs(means)[:, None]
     # Certainty costs nothing until it is wrong, which n rows may not show. So the choice sees a
     # few more rows, with random labels.
-    handicap = _RANDOM_ROWS * jnp.nan_to_num(hazards) * jnp.sum(share**2)
+    handicap = jnp.nan_to_num(hazards) * jnp.sum(share**2)
 
     def simplest_near_least(means: jax.Array) -> jax.Array:
         means += handicap
