@@ -111,7 +111,7 @@ def test_the_derivatives_are_those_of_the_optima():
 
 def test_each_shard_can_have_its_own_estimate():
     def estimate(z):
-        return jaxcal.estimate_prior(logits=z, source=SOURCE).prior
+        return jaxcal.estimate_prior(jax.nn.softmax(z), source=SOURCE).prior
 
     mesh, rows, z = jax.sharding.Mesh(jax.devices()[:1], "rows"), jax.P("rows"), shifted(1)
     found = jax.jit(jax.shard_map(estimate, mesh=mesh, in_specs=rows, out_specs=rows))(z)
@@ -167,3 +167,20 @@ def test_many_rows_start_from_a_few_even_if_those_are_masked():
     for keep in (np.ones(len(p), bool), np.arange(len(p)) % 17 > 0):
         bias = np.float64(jaxcal.match_prior(p, sample_weight=keep).bias)
         np.testing.assert_allclose(softmax(np.log(p[keep]) + bias, 1).mean(0), 0.25, rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_multiplying_agrees_with_logarithms_in_batches_and_derivatives():
+    z = np.float32(shifted(1))
+
+    def figures(scale, name):
+        given = {name: jax.nn.softmax(scale * z) if name == "y_pred" else scale * z}
+        each_row = jax.vmap(lambda t: jaxcal.shift_prior(SOURCE, t))(jax.nn.softmax(z[::-1]))
+        return jaxcal.match_prior(**given)(**given)[0], each_row(**given)[0]
+
+    def slopes(name):
+        return jax.vmap(jax.jacrev(lambda scale: figures(scale, name)))(np.float32([1, 2]))
+
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        found, expected = jax.jit(lambda: (slopes("y_pred"), slopes("logits")))()
+    np.testing.assert_allclose(found, expected, atol=1e-4)
