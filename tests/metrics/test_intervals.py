@@ -142,6 +142,18 @@ def test_the_interval_of_no_error_starts_at_zero(metric, mode):
     assert 0 < overconfident.low < overconfident.value < overconfident.high
 
 
+def test_a_calibration_loss_starts_at_zero_unless_a_likelihood_ratio_test_rejects():
+    rng, chances, lows = np.random.default_rng(0), [], []
+    for y in (rng.random((40, 400)) < special.expit(1.2 * S)).astype(Y.dtype):
+        found = jaxcal.bootstrap(KEY, jaxcal.calibration_loss, y, logits=S, draws=400)
+        chances.append(stats.chi2.sf(800 * float(found.value), 1))
+        lows.append(found.low)
+    chances, lows = np.array(chances), np.array(lows)
+    assert np.any((chances > 0.025) & (chances < 0.05))
+    assert not lows[chances > 0.025].any()
+    assert lows[chances < 0.005].min() > 0
+
+
 def test_a_perfect_auc_has_a_score_interval_and_scores_may_be_infinite(mode):
     y, s = np.arange(30) >= 15, np.r_[-np.inf, np.arange(28), np.inf]
     run = mode(lambda y: jaxcal.bootstrap(KEY, jaxcal.roc_auc, y, logits=s))

@@ -52,6 +52,15 @@ def test_scalars_make_a_row_for_each_key():
     assert table.to_frame().loc["slope", "high"] == 1.2
 
 
+def test_an_interval_has_a_row_for_each_number():
+    found = jaxcal.BootstrapInterval(*({"loss": x} for x in (2, 0.5, 1, 3)), *np.int32([0, 7]))
+    assert cells(found)[1:] == [
+        ["loss", "2", "0.5", "1", "3"],
+        ["status", "OK"],
+        ["failed_draws", "7"],
+    ]
+
+
 def test_nested_and_wide_entries_become_columns():
     table = jaxcal.Table({"T": INTERVAL, "bias": np.arange(200.0).reshape(2, 100)})
     frame = table.to_frame()

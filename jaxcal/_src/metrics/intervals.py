@@ -69,11 +69,21 @@ class BootstrapInterval(NamedTuple, Generic[T]):
     failed_draws: jax.Array
 
     def __repr__(self) -> str:
-        return table.as_text(self)
+        return table.as_text(self._rows())
 
     def to_frame(self) -> Any:
-        """The same as a `pandas.DataFrame`."""
-        return table.as_frame(self)
+        """A `pandas.DataFrame` with a row for each number of the metric, or for each subgroup."""
+        return table.as_frame(self._rows())
+
+    def _rows(self) -> Any:
+        if getattr(self.status, "shape", None) != ():
+            return self
+        rows: dict[str, Any] = {}
+        for name, field in zip(self._fields[:4], self, strict=False):
+            for path, x in jax.tree.leaves_with_path(field):
+                key = jax.tree_util.keystr(path, simple=True, separator=".")
+                rows.setdefault(key or "metric", {})[name] = x
+        return rows | {"status": self.status, "failed_draws": self.failed_draws}
 
 
 class Comparison(NamedTuple, Generic[T]):
@@ -298,6 +308,8 @@ def _bootstrap(
         stack, rebuild = _as_columns(found.values, 1)
         drawn, names = Draws.of(stack, draws), _names_of_columns(found.values, metric)
         low, high = _ends(drawn, names, reach, bca_reach)
+        if "calibration_loss" in names:
+            low = jnp.where(_is_chance(drawn.value, names, parts, confidence) & (low > 0), 0, low)
         # Only jaxcal's own is known to be the AUC of these outcomes.
         if is_auc or metric.function is calibration_summary:
             at, y = 0 if is_auc else names.tolist().index("auc"), forecasts_of(samples).y
@@ -320,6 +332,20 @@ def _ends(drawn: Draws, names: np.ndarray, reach: jax.Array, bca_reach: jax.Arra
     low, high = of_drawn_distance(drawn, power, reach)
     own = jnp.stack([low, jnp.maximum(high, ends[1])])  # BCa knows the skew of rare events.
     return jnp.where((is_distance & is_positive)[None], own, ends)
+
+
+def _is_chance(
+    values: jax.Array, names: np.ndarray, parts: Independence, confidence: jax.Array
+) -> jax.Array:
+    """The calibration losses, and their fractions, that independent rows would give by chance.
+
+    If the model is calibrated, 2n times the loss is χ² with one degree or more (Wilks, 1938),
+    whatever the draws show. Like any end of an interval, the lower one gets half of the error.
+    """
+    z = student.normal_reach(jnp.asarray((1 + confidence) / 2, values.dtype))
+    is_loss, is_fraction = names == "calibration_loss", names == "calibration_fraction"
+    is_small = (2 * jnp.sum(parts.weights) * values <= z**2) & ~parts.is_sampling
+    return (is_loss & is_small) | (is_fraction & jnp.all(is_small, where=is_loss))
 
 
 def _of_binned(
@@ -402,6 +428,7 @@ def _resample(
         draws=draws,
         blocks=min(draws // 8, _MOST_BLOCKS) * by_percentiles,
         elements=statistic.elements,
+        is_every_row=inputs.weights is None and not parts.is_grouped,
     )
     values = jax.tree.map_with_path(_as_float, values)
     drawn, statuses = _as_columns(values, 1)[0][: draws + 1], each.status[: draws + 1]

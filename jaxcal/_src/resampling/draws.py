@@ -99,20 +99,22 @@ def map_weights(
     draws: int,
     blocks: int,
     elements: int,
+    is_every_row: bool = False,
 ) -> T:
     """Stacks a function of weights: at `weights`, on each draw, and without each of some blocks.
 
     The blocks are a jackknife. Each is one unit if there are enough, or else a random set of them.
     If `are_repeats`, a row of weight w stands for w independent rows, and is drawn as they are.
+    It is quicker if told that every row is a unit.
     """
     seeds = jax.random.bits(key, (1 + draws + blocks, 2), jnp.uint32)
     scattered = _hash(seeds[0], units.of_row) % max(blocks, 1)
     block = jnp.where(units.number <= blocks, units.of_row, scattered).astype(jnp.int32)
+    block = lax.optimization_barrier(block)  # Or XLA would hash again for every draw.
 
     def picked(seed: jax.Array, job: jax.Array) -> jax.Array:
-        counts = jnp.where(
-            (job > 0) & (job <= draws), _counts(seed, units), block != job - 1 - draws
-        )
+        counts = (_counts_of_units if is_every_row else _counts)(seed, units)
+        counts = jnp.where((job > 0) & (job <= draws), counts, block != job - 1 - draws)
         return weights * counts.astype(weights.dtype)
 
     def repeated(seed: jax.Array, job: jax.Array) -> jax.Array:
@@ -137,11 +139,15 @@ def _map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
     return map_in_blocks(jax.vmap(function), jobs, _BATCH_ELEMENTS // elements)
 
 
-def _counts(seed: jax.Array, units: Units) -> jax.Array:
+def _counts_of_units(seed: jax.Array, units: Units) -> jax.Array:
     turn = lax.iota(jnp.uint32, units.live.shape[0])
     picks = _remainder(_hash(seed, turn), jnp.maximum(units.number, 1))
     taken = (turn < units.number).astype(jnp.int32)
-    counts = jnp.zeros_like(taken).at[picks].add(taken, mode="promise_in_bounds")
+    return jnp.zeros_like(taken).at[picks].add(taken, mode="promise_in_bounds")
+
+
+def _counts(seed: jax.Array, units: Units) -> jax.Array:
+    counts = _counts_of_units(seed, units)
     return jnp.where(units.live, counts.at[units.of_row].get(mode="promise_in_bounds"), 0)
 
 
