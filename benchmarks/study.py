@@ -87,7 +87,8 @@ def checkpoint_trial(n: int, y: jax.Array, stack: jax.Array, key: jax.Array) -> 
     """The same for `select_checkpoint` on `n` rows of the pool, in log loss on the whole pool."""
     first, second = jax.random.split(key)
     rows = jax.random.randint(first, (n,), 0, len(y))
-    found = jaxcal.select_checkpoint(second, y[rows], logits=stack[:, rows], draws=DRAWS)
+    options = {"draws": DRAWS, "intercept": False}
+    found = jaxcal.select_checkpoint(second, y[rows], logits=stack[:, rows], **options)
     known = jaxcal.log_loss(y, logits=stack[found.best] / found.calibrator.temperature)
     estimates = {
         "Plain minimum": found.refinement_loss,
