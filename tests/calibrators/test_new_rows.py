@@ -46,6 +46,24 @@ def test_rows_that_separate_by_luck(fit, mode):
     assert np.mean([loss(y, each(logits=s)) for each in fits]) < oracles.log_loss(y, s) + 0.08
 
 
+def test_rounding_makes_no_certainty():
+    curve, s = jaxcal.Platt(3.0, 0.0), np.array([6, 30, np.inf])
+    assert (curve(logits=s) == 1).tolist() == [False, False, True]
+    assert (curve(logits=np.stack([s[:2], 0 * s[:2]], -1)) < 1).all()
+
+
+@pytest.mark.parametrize("centered", [False, True])
+def test_an_isotonic_entry_is_the_curve_on_two_sure_columns(centered, tmp_path):
+    y, s = oracles.binary()
+    p = special.expit(15 * np.stack([-s, s], -1).astype(np.float64))
+    p[s > 0, 1] = 1 - p[s > 0, 0]  # The nearest float64, which expit may miss.
+    fitted = jaxcal.fit_isotonic(y, p, centered=centered)
+    loaded, entry = stored(fitted, tmp_path)
+    expected = np.interp(p[:, 1], entry["thresholds"], entry["values"])
+    for curve in (fitted, loaded):
+        np.testing.assert_allclose(curve(p)[:, 1], expected, atol=0.01 if centered else 1e-3)
+
+
 def test_an_isotonic_curve_is_never_certain(mode):
     (y, s), (_, new) = oracles.binary(n=200, slope=1), oracles.binary(1, 5000)
     q = mode(jaxcal.fit_isotonic)(y, logits=s)(logits=new)
@@ -144,7 +162,8 @@ def test_two_columns_are_one(fit, mode):
 def test_a_masked_row_has_no_say_in_the_floor():
     y, p = votes(0, 1000)
     masked = jaxcal.fit_platt(y, np.append(1e-30, p[1:]), sample_weight=np.arange(1000) > 0)
-    assert float(masked.eps) == pytest.approx(0.05)
+    assert masked.eps == pytest.approx(0.05)
+    assert (masked.eps < 0.1, f"{masked.eps:.2f} {1 - masked.eps:.2f}") == (True, "0.05 0.95")
 
 
 @pytest.mark.flax

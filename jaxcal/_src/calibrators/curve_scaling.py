@@ -5,11 +5,11 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from jaxcal._src.base.numerics import below, ratio
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import static
 from jaxcal._src.base.status import Status
+from jaxcal._src.calibrators import tempering
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
 from jaxcal._src.inputs.predictions import EPS
@@ -19,11 +19,11 @@ from jaxcal._src.passes import calls, softmax
 from jaxcal._src.protocol import entries
 from jaxcal._src.protocol.calibrator import Calibrator, samples_of, traced
 from jaxcal._src.protocol.entries import Entry
+from jaxcal._src.protocol.floors import Floor
 from jaxcal._src.solvers.shared_curve import KNOTS, curve, solve_curve
 from jaxcal._src.solvers.temperature import Optimum, find_optimum, guard_gap
 
 _BEND = 5.0
-_MASK = -1e30
 
 
 class CurveScaling(Calibrator):
@@ -42,23 +42,16 @@ class CurveScaling(Calibrator):
         0.9
     """
 
-    raw_logits = True
-    learns_eps = True
+    raw_logits = learns_eps = True
 
     temperature: Scalar
     slopes: jax.Array | np.ndarray
     status: Scalar = 0
-    eps: float = static(default=EPS)
+    eps: Floor = static(default=EPS)
 
     def transform(self, logits: jax.Array) -> jax.Array:
-        temperature, slopes = (
-            jnp.asarray(x, logits.dtype) for x in (self.temperature, self.slopes)
-        )
-        d = below(logits, lax.stop_gradient(jnp.max(logits, axis=-1, keepdims=True)))
-        # Masks stay out of the division, whose gradient would be 0·inf.
-        masked = lax.stop_gradient(d / temperature) < _MASK
-        u = jnp.where(masked, -jnp.inf, jnp.where(masked, 0, d) / temperature)
-        return curve(jax.nn.log_softmax(u), slopes)
+        u = tempering.divided(logits, jnp.asarray(self.temperature, logits.dtype), -jnp.inf)
+        return curve(jax.nn.log_softmax(u), jnp.asarray(self.slopes, logits.dtype))
 
     @classmethod
     def estimate(

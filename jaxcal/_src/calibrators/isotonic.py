@@ -60,7 +60,10 @@ class Isotonic(Calibrator):
     odds: Log | None = static(default=None, kw_only=True, repr=False)
 
     def transform(self, logits: jax.Array) -> jax.Array:
-        x, knots = _finite(logits), _finite(self._log_odds(logits.dtype))
+        x, knots = logits, self._log_odds(logits.dtype)
+        if self.odds is not None:
+            x, knots = _as_stored(x), _as_stored(knots)
+        x, knots = _finite(x), _finite(knots)
         values, count = jnp.asarray(self.values, x.dtype), knots.size
 
         def bisect(_: jax.Array, bounds: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -92,7 +95,7 @@ class Isotonic(Calibrator):
         guard: bool = True,
         on_logits: bool = True,
     ) -> Self:
-        ranked = rank(_finite(logits), None, targets, weights)
+        ranked = rank(_finite(logits if on_logits else _as_stored(logits)), None, targets, weights)
         values, run = pool(ranked)
         counted = ranked.weights > 0
         knots = jnp.where(counted, ranked.scores, ranked.scores[jnp.sum(counted) - 1])
@@ -223,6 +226,13 @@ def fit_isotonic(
 
 def _finite(log_odds: jax.Array) -> jax.Array:
     return jnp.clip(log_odds, -_FARTHEST, _FARTHEST)
+
+
+def _as_stored(log_odds: jax.Array) -> jax.Array:
+    """Those of the nearest float64 probability. Two columns can hold more near 1 than an entry."""
+    is_coarse = log_odds > 27
+    steps = jnp.round(jnp.exp(-jnp.where(is_coarse, log_odds, 27)) * 2.0**53)
+    return jnp.where(is_coarse, -log(lax.stop_gradient(steps) * 2.0**-53), log_odds)
 
 
 def _split(x: np.ndarray, on_logits: bool) -> tuple[np.ndarray, np.ndarray]:

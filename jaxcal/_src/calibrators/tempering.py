@@ -19,13 +19,17 @@ def tempered(z: jax.Array, temperature: Scalar, smoothing: Scalar) -> jax.Array:
         raise arguments.bad_option("temperature", "must be one number in one calibrator.")
     temperature, share = jnp.asarray(temperature, z.dtype), jnp.asarray(smoothing, z.dtype)
     usable = arguments.in_range(temperature) & (share >= 0) & (share <= 1)
-    temperature = temperature * jnp.where(usable, 1, jnp.nan)
+    u = divided(z, temperature * jnp.where(usable, 1, jnp.nan), _MASK)
+    mixed = (1 - share) * jax.nn.softmax(u) + jnp.where(share > 0, share, 1) / z.shape[-1]
+    return jnp.where(share > 0, jnp.log(mixed), u)
+
+
+def divided(z: jax.Array, temperature: jax.Array, mask: float) -> jax.Array:
+    """(z - max z) / T, with `mask` at masked classes."""
     d = below(z, lax.stop_gradient(jnp.max(z, axis=-1, keepdims=True)))
     # Masks stay out of the division, whose gradient would be 0·inf.
     masked = lax.stop_gradient(d / temperature) < _MASK
-    u = jnp.where(masked, _MASK, jnp.where(masked, 0, d) / temperature)
-    mixed = (1 - share) * jax.nn.softmax(u) + jnp.where(share > 0, share, 1) / z.shape[-1]
-    return jnp.where(share > 0, jnp.log(mixed), u)
+    return jnp.where(masked, mask, jnp.where(masked, 0, d) / temperature)
 
 
 def uniform_share(rows: jax.Array) -> jax.Array:

@@ -14,7 +14,7 @@ from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.numerics import below
 from jaxcal._src.base.sharding import compiled, fetch, with_auto_axes
 from jaxcal._src.inputs import padding
-from jaxcal._src.inputs.predictions import Predictions
+from jaxcal._src.inputs.predictions import MASK_DEPTH, Predictions
 from jaxcal._src.passes import diagnosis, faults, rescaling, tiles
 from jaxcal._src.passes.shortcut import if_all
 from jaxcal._src.protocol import batches
@@ -70,7 +70,14 @@ def apply(calibrator: Map, predictions: Predictions, output: Callable[[Predictio
 def probabilities(predictions: Predictions) -> jax.Array:
     """An output, in as many columns as were given."""
     q = predictions.probabilities()
-    return predictions.as_given(q, predictions.complement()) if predictions.is_pair else q
+    if not predictions.is_binary:
+        return q
+    # Rounding up to 1 would make finite log-odds a certainty.
+    most = jnp.where(jnp.abs(predictions.logits()) < MASK_DEPTH, 1 - jnp.finfo(q.dtype).epsneg, 1)
+    q = jnp.minimum(q, most)
+    if not predictions.is_pair:
+        return q
+    return predictions.as_given(q, jnp.minimum(predictions.complement(), most))
 
 
 def log_probabilities(predictions: Predictions) -> jax.Array:

@@ -21,10 +21,7 @@ _UNEVEN = 100  # The ratio of two weights beyond which each step is solved close
 _ROUGH, _CLOSE, _MOST_PRODUCTS = 3e-2, 1e-4, 200
 _LONGEST = 5.0  # The most that a step may move a log probability.
 _NEGLIGIBLE = 1e-9  # A probability whose moves do not matter.
-_MOST_WHOLE, _BLOCK = (
-    2**21,
-    2**17,
-)  # Logits that are held at once, and those of a block beyond that.
+_MOST_WHOLE, _BLOCK = 2**21, 2**17  # Logits that are held at once, and those of a block.
 
 _Params = tuple[jax.Array, jax.Array]
 
