@@ -54,6 +54,10 @@ class Log(Record, np.lib.mixins.NDArrayOperatorsMixin):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(np.exp(np.asarray(self.value, np.float64)), dtype)
 
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        numbers = (np.asarray(x) if isinstance(x, Log) else x for x in inputs)
+        return getattr(ufunc, method)(*numbers, **kwargs)
+
     def __format__(self, spec: str) -> str:
         return format(float(self), spec) if spec else str(self)
 

@@ -13,9 +13,10 @@ from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators import beta, curves, spline
 from jaxcal._src.calibrators.beta import Beta
-from jaxcal._src.calibrators.platt import Platt
+from jaxcal._src.calibrators.platt import PLATT_EPS, Platt
 from jaxcal._src.calibrators.spline import Spline
 from jaxcal._src.calibrators.temperature import Temperature
+from jaxcal._src.inputs.predictions import EPS
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.protocol import floors
 from jaxcal._src.protocol.calibrator import with_layout
@@ -36,10 +37,11 @@ def fit_curve(
     """
     given, samples = samples.predictions, samples._replace(weights=weights)
     # The floors differ only where they touch no row.
-    platt_floor = floors.settle(samples, Platt.eps, learn=True, clip=True)[1]
-    samples, floor = floors.settle(samples, Beta.eps, learn=True, clip=True)
+    platt_floor = floors.settle(samples, PLATT_EPS, learn=True, clip=True)[1]
+    samples, floor = floors.settle(samples, EPS, learn=True, clip=True)
     data = samples.outcomes(), samples.predictions.logits(), samples.weights
-    line, rows = curves.pose(*(x.ravel() for x in data), curves.L2), samples.total
+    targets, logits, counts = (x.ravel() for x in data)
+    line, rows = curves.pose(targets, logits, counts, curves.L2), samples.total
     tails, is_line = beta.pose(line, rows)
     segments, knots = spline.pose(line, spline.KNOTS, spline.SMOOTHNESS)
     problem = line._replace(
