@@ -1,4 +1,4 @@
-"""`jaxcal report` on a small table, from the start of its process, with an empty cache and again."""
+"""`jaxcal report` on a small table, in a process of its own, with an empty cache and again."""
 
 import tempfile
 from pathlib import Path
