@@ -1,5 +1,6 @@
 """Small numerical pieces that the solvers and metrics share."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -37,6 +38,12 @@ below.defjvp(lambda primals, tangents: (below(*primals), tangents[0] - tangents[
 def sums(*terms: jax.Array) -> jax.Array:
     """The sum of each vector. One reduction compiles in the time of any one of them alone."""
     return jnp.sum(jnp.stack(terms), axis=-1)
+
+
+def times(left: jax.Array, right: jax.Array) -> jax.Array:
+    """The matrix product in full precision. A CPU gives that anyway, and is slower if asked."""
+    cpu, other = (functools.partial(jnp.matmul, precision=x) for x in ("default", "highest"))
+    return lax.platform_dependent(left, right, cpu=cpu, default=other)
 
 
 def log1p(x: jax.Array) -> jax.Array:

@@ -305,7 +305,7 @@ def _reduce_folded(
     if width <= _UNROLLED:
         results = reduce_together(partial, how, -1)
     elif width <= _DOTTED and set(how) == {SUM}:
-        results = [jnp.dot(x, jnp.ones(width, x.dtype), precision="highest") for x in partial]
+        results = [jnp.dot(x, jnp.ones(width, x.dtype), precision="default") for x in partial]
     else:
         results = reduce_plainly(lambda *parts: parts, how, *partial)
     return results if end == length else combined(results, between(end, length))

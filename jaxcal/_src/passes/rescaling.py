@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jaxcal._src.base.numerics import times
 from jaxcal._src.inputs.predictions import Predictions
 
 _WIDEST = 16.0  # Within this range of biases, only a result below 1e-30 can underflow.
@@ -22,5 +23,5 @@ def is_mild(bias: jax.Array) -> jax.Array:
 def rescaled(p: jax.Array, bias: jax.Array) -> jax.Array:
     """The shifted probabilities, for a mild bias and a `p` that is nowhere negative."""
     factors = jnp.exp(bias - lax.stop_gradient(jnp.max(bias)))
-    total = jnp.matmul(p, factors, precision="highest")
+    total = times(p, factors)
     return p * jnp.broadcast_to(factors, p.shape) / jnp.broadcast_to(total[..., None], p.shape)

@@ -21,7 +21,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
-from jaxcal._src.base.numerics import below
+from jaxcal._src.base.numerics import below, times
 from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.passes import reductions, rescaling
@@ -138,19 +138,19 @@ def _read(problem: _Problem, bias: jax.Array) -> _Pass:
     table, weights = problem[:2]
     if len(bias) > _MOST_DENSE:
         log_total, q = _shifted(table, weights, bias)
-        return _Pass(log_total, _times(q, weights), lambda v: _times(q, _times(v, q) * weights))
+        return _Pass(log_total, times(q, weights), lambda v: times(q, times(v, q) * weights))
 
     def of_logits(_: object, z: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
         log_total, q = _shifted(z, weights, bias)
         weighted = q * weights[None]
-        return log_total, jnp.sum(weighted, axis=1), _times(weighted, q.T)
+        return log_total, jnp.sum(weighted, axis=1), times(weighted, q.T)
 
     def of_probabilities(_: object, p: jax.Array, weights: jax.Array) -> tuple[jax.Array, ...]:
         p = dataclasses.replace(table, values=p).keep(weights > 0).values
         top = lax.stop_gradient(jnp.max(bias))
         p, factors = jnp.where(p < 0, 0, p), jnp.exp(bias - top)
-        total = _times(p, factors)
-        gram = _times((p * (weights / total**2)[:, None]).T, p) * jnp.outer(factors, factors)
+        total = times(p, factors)
+        gram = times((p * (weights / total**2)[:, None]).T, p) * jnp.outer(factors, factors)
         return jnp.sum(weights * (top + jnp.log(total))), jnp.sum(gram, axis=0), gram
 
     total = functools.partial(reductions.sum_blocks, most_rows=_BLOCK_ELEMENTS // len(bias))
@@ -172,10 +172,6 @@ def _shifted(z: jax.Array, weights: jax.Array, bias: jax.Array) -> tuple[jax.Arr
     e = jnp.exp(shifted - top)
     total = jnp.sum(e, axis=0, keepdims=True)
     return jnp.sum(weights[None] * (top + jnp.log(total))), e * (1 / total)
-
-
-def _times(left: jax.Array, right: jax.Array) -> jax.Array:
-    return jnp.matmul(left, right, precision="highest")
 
 
 def _step(at: _Model, radius: jax.Array | float) -> jax.Array:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import below, log1p, ratio, sums
+from jaxcal._src.base.numerics import below, log1p, ratio, sums, times
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, reductions
 from jaxcal._src.passes.exponential import LN2, exp2
@@ -232,10 +232,9 @@ class ManyClasses(NamedTuple):
 
         def hessian(vectors: jax.Array) -> jax.Array:
             at_label = vectors[:, self.labels]
-            change = (
-                scale[None] * jnp.stack([_times(e, v) for v in vectors]) - miss[None] * at_label
-            )
-            pulled = jnp.stack([_times(w * scale * v, e) for v in at_label + change])
+            # A CPU multiplies by two vectors, one by one, faster than by their stack.
+            change = scale[None] * jnp.stack([times(e, v) for v in vectors]) - miss[None] * at_label
+            pulled = jnp.stack([times(w * scale * v, e) for v in at_label + change])
             return of_rivals[:1] * vectors - pulled - self._by_label(list(hit[None] * change))
 
         variance = jnp.maximum(second * scale - mean**2, 0)
@@ -245,11 +244,6 @@ class ManyClasses(NamedTuple):
         by_level, separated = (gradient, coupling, diagonal, skew), self.pure & (mistakes == 0)
         found = Expansion(loss, slope, curvature, *by_level, hessian, separated)
         return found if self.spill is None else self.spill.added_to(found, point)
-
-
-def _times(left: jax.Array, right: jax.Array) -> jax.Array:
-    """A CPU multiplies a matrix by two vectors, one by one, faster than by their stack."""
-    return jnp.matmul(left, right, precision="highest")
 
 
 def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | ManyClasses, Frame]:
