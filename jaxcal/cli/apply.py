@@ -71,14 +71,17 @@ def _is_packed(output: str) -> bool:
 @contextlib.contextmanager
 def _writing(output: str, overwrite: bool) -> Iterator[Any]:
     """A file that becomes `output` if the block succeeds. Runs that may replace it take turns."""
-    opener: Any = gzip.open if _is_packed(output) else open
     is_shared = overwrite and os.path.exists(output)
     try:
         with (
             replacing(output, overwrite=overwrite, exclusive=is_shared) as draft,
-            opener(draft, "wb") as target,
+            open(draft, "wb") as target,
         ):
-            yield target
+            if _is_packed(output):  # Some programs unpack a file to the name that it records.
+                with gzip.GzipFile(output, "wb", 6, target) as packed:
+                    yield packed
+            else:
+                yield target
     except FileExistsError:
         raise ValueError(
             f"{output} exists. Choose another --output, or pass --overwrite."

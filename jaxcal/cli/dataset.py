@@ -257,7 +257,8 @@ class Dataset:
         self.rows = int(np.count_nonzero(self.keep))
         self.dropped = int(before) - self.rows
         if self.dropped:
-            console.say(f"dropped {self.dropped:,} of {before:,} rows, which lack a value")
+            words = self.models[0].array.words()
+            console.say(f"dropped {self.dropped:,} of {before:,} rows, which lack a value{words}")
         if not self.rows:
             raise ValueError(
                 f"{self._truth.origin}: no row counts. Each is empty, ignored, dropped or of "

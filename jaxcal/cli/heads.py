@@ -79,7 +79,8 @@ class Head:
         if model.flags.drop_missing:
             missing, count = self.keep & model.array.missing(len(model.samples)), self.keep.sum()
             if missing.any():
-                console.say(f"{missing.sum():,} of {count:,} rows lack a value, and get none")
+                lack = f"lack a value{model.array.words()}"
+                console.say(f"{missing.sum():,} of {count:,} rows {lack}, and get none")
             self.keep &= ~missing
         first = min(math.prod(model.samples), 100)
         model.warn_if_probabilities(self._read(0, first)[self.keep[:first]])

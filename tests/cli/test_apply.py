@@ -90,6 +90,7 @@ def test_one_format_to_another(command):
     for name in ("t.parquet", "t.xlsx", "t.csv", "t.jsonl"):
         assert command(f"{APPLY} {name} --probs p --output o.tsv.gz --overwrite").code == 0
         assert pd.read_csv("o.tsv.gz", sep="\t", dtype=str).to_dict() == expected
+    assert Path("o.tsv.gz").read_bytes()[10:16] == b"o.tsv\0"  # The name that it unpacks to.
     assert command(f"{APPLY} t.csv --probs p --output o.parquet").code == 0
     assert pd.read_parquet("o.parquet").map(str).to_dict() == expected
 
@@ -115,6 +116,25 @@ def test_pandas_reads_back_the_same_frame(command, table, monkeypatch):
     pd.testing.assert_frame_equal(found, pd.read_parquet("t.pq"))
     stored = pq.read_metadata("o.parquet")
     assert (stored.num_row_groups, stored.row_group(0).column(0).compression) == (7, "ZSTD")
+
+
+def test_records_and_sheets_keep_their_types_in_parquet(command):
+    columns = {"id": ["007", "8"], "n": [1, 2], "ok": [True, False], "x": [1.5, None], "p": 0.5}
+    frame = pd.DataFrame(columns)
+    frame.assign(mixed=[1, "a"]).to_json("t.jsonl", orient="records", lines=True)
+    frame.assign(mixed=[1, "a"], day=datetime.date(2024, 1, 2)).to_excel("t.xlsx", index=False)
+    for name in ("t.jsonl", "t.xlsx"):
+        assert command(f"{APPLY} {name} --probs p --output o.parquet --overwrite").code == 0
+        found = pd.read_parquet("o.parquet")
+        pd.testing.assert_frame_equal(found.iloc[:, :6], frame.assign(mixed=["1", "a"]))
+    assert found["day"][0] == datetime.date(2024, 1, 2)
+
+
+def test_pandas_reads_back_columns_that_were_named_by_numbers(command):
+    pd.DataFrame([[0.5, 0.5]], index=["a"]).to_parquet("t.parquet")
+    assert command(f"{APPLY} t.parquet --probs 1 --output o.parquet").code == 0
+    found = pd.read_parquet("o.parquet").to_dict("index")
+    assert found == {"a": {"0": 0.5, "1": 0.5, "calibrated": 0.5}}
 
 
 def test_sparks_last_date_survives(command):

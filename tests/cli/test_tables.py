@@ -89,11 +89,22 @@ SAME = {
     "title": (lambda t: f'Rain, by day, y and p "in 2020\n\n{t}', ""),
     "title, by flag": (lambda t: f"y,p\n\n{t}", "--skip-lines 2"),
     "comment": (lambda t: f"# model v3\n{t}", ""),
+    "comment with the names": (lambda t: f"# columns: a,y,p\nExport of y, p\n\n{t}", ""),
+    "line break in the header": (lambda t: '"the\nsite",' + t.replace("\n", "\na,")[:-2], ""),
+    "line of tabs": (lambda t: t.replace("\n", "\n\t \n", 3), ""),
+    "numpy.savetxt with commas": (lambda t: f"# {t}", ""),
     "sep line": (lambda t: f"sep=;\n{decimal_commas(t)}", ""),
     "numpy.savetxt": (lambda t: "# " + t.replace(",", " "), ""),
     "R": (from_r, "--positive rain"),
     "R with row names": (lambda t: from_r(t, row_names=True), "--positive rain"),
     "R with tabs": (lambda t: from_r(t, "\t", row_names=True), "--positive rain"),
+    "R with semicolons": (lambda t: from_r(t, ";", True).replace('"', ""), "--positive rain"),
+    "stray quotes and short rows": (
+        lambda t: tabs_with_notes(row5='"Upper deck', row45='pipe 12"')(t).replace(
+            "\n", "\tb\n", 2
+        ),
+        "",
+    ),
     "stray quotes": (tabs_with_notes(row5='"Upper deck', row45='pipe 12"'), ""),
     "quoted tabs and lines": (tabs_with_notes(row5='"a\tb"', row45='"c\n""d"""'), ""),
     "utf-16": (lambda t: accented(t).encode("utf-16"), ""),
@@ -276,8 +287,14 @@ REFUSED = {
     "renamed": (with_row(0, "y,q"), "there is no column 'p'", "'y', 'q'"),
     "twice": (each_line(lambda line: f"{line},{line}"), "2 columns are named 'y'", "Rename"),
     "open quote": (with_row(7, '1,"0.5'), "line 8 has a quote that is not closed", ""),
-    "stray quotes and short rows": (
-        lambda t: tabs_with_notes(row5='"Upper deck', row45='pipe 12"')(t) + "a\t1\n",
+    "stray quotes in a CSV": (
+        lambda t: tabs_with_notes(row5='"Upper deck', row45='pipe 12"')(t).replace("\t", ","),
+        "data row 5 has a quote that is not closed",
+        "",
+    ),
+    "UTF-16 with no mark": (lambda t: t.encode("utf-16-le"), "byte-order mark", "--encoding"),
+    "stray quotes and true ones": (
+        lambda t: tabs_with_notes(row5='"Upper deck', row45='pipe 12"', row50='"a\tb"')(t),
         "data row 5 has a quote that is not closed",
         "",
     ),
@@ -304,7 +321,7 @@ def test_dropping_keeps_the_rows_that_every_model_has(read, command, table, caps
     table.write(y=y, p=p, q=q)
     found = read("t.csv --labels y --probs q p --drop-missing")
     np.testing.assert_array_equal(found.values, np.delete(table.p, [3, 5, 8]))
-    assert "dropped 3 of 600 rows" in capsys.readouterr().err
+    assert "3 of 600 rows, which lack a value (some hold 'no_answer')" in capsys.readouterr().err
     assert "'<0.01' in data row 21" in command.failure(f"{FIT} t.csv {FLAGS} --drop-missing")
 
 

@@ -115,6 +115,11 @@ class Array(abc.ABC):
         """Whether each value that was read stands for none."""
         return np.isnan(values)
 
+    def words(self) -> str:
+        """For a message, the words in its table that were taken for missing numbers, if any."""
+        words = self.table.numbers.words if self.table else []
+        return f" (some hold {listed(map(repr, words), 5)})" if words else ""
+
     def subject(self, role: str) -> str:
         """What a message calls the array, given what it is for, such as "label"."""
         return f"the {role} array" if role else "the array"

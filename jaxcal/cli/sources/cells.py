@@ -1,7 +1,9 @@
 """A table's cells as text, as numbers and as lists of numbers."""
 
+import datetime
 import json
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,13 @@ _NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 _LIST = re.compile(r"\[\s*([-+.\d]|nan|inf|null)", re.IGNORECASE)
 _SPELLINGS = {"^true$": "1", "^false$": "0", "\N{MINUS SIGN}": "-", r"\pZ*%$": "e-2"}
+_TYPES: list[tuple[set[object], pa.DataType]] = [
+    ({bool}, pa.bool_()),
+    ({int, "long"}, pa.int64()),
+    ({int, float}, pa.float64()),
+    ({datetime.date}, pa.date32()),
+    ({datetime.date, datetime.datetime}, pa.timestamp("us")),
+]
 
 
 def as_text(cells: pa.Array) -> pa.Array:
@@ -34,6 +43,19 @@ def text_of(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return "" if value is None else str(value)
+
+
+def kind_of(value: object) -> object:
+    """A value's class, but for an integer that no float or no 64 bits can hold."""
+    if type(value) is int and abs(value) > 2**53:
+        return "long" if abs(value) < 2**63 else str
+    return type(value)
+
+
+def type_of(values: Iterable[object]) -> pa.DataType:
+    """The type that holds all these values exactly. That may only be text."""
+    kinds = set(map(kind_of, values)) - {type(None)}
+    return next((found for held, found in _TYPES if kinds and kinds <= held), pa.string())
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -56,11 +78,13 @@ class Numbers:
 
     Attributes:
         has_decimal_comma: Whether a flag or a cell, such as 0,25, has shown that it is a comma.
+        words: The first few cells, such as no_answer, that were taken for missing.
         doubtful: For the comma and the point, a cell such as 1,234, where it may mark thousands.
     """
 
     def __init__(self, decimal_comma: bool) -> None:
         self._is_comma_only = self.has_decimal_comma = decimal_comma
+        self.words: list[str] = []
         self.doubtful: dict[str, str] = {}
 
     def read(self, cells: pa.Array, scale: float = 1) -> np.ndarray:
@@ -105,7 +129,11 @@ class Numbers:
             plain = pc.replace_substring_regex(plain, pattern, replacement)
         is_number = pc.match_substring_regex(plain, _NUMBER)
         values = _floats(pc.if_else(is_number, plain, None))
-        values[~np.asarray(is_number) & _has_digit(text)] = UNREADABLE
+        others = ~np.asarray(is_number)
+        rest = text.filter(others)
+        values[others] = np.where(has_digit := _has_digit(rest), UNREADABLE, np.nan)
+        words = pc.unique(rest.filter(~has_digit & ~np.asarray(is_missing(rest))))
+        self.words = list(dict.fromkeys(self.words + words[:6].to_pylist()))[:6]
         values[_holding(text, "%")] *= scale
         if not self.has_decimal_comma:
             commas = text.filter(_holding(text, ",") & ~np.isnan(values))

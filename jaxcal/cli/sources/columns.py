@@ -31,7 +31,7 @@ class Columns(arrays.Array):
 
     def __init__(self, name: str, table: Table, positions: list[int]) -> None:
         self.name, self.path, self.table, self._positions = name, table.file.name, table, positions
-        self.columns = tuple(table.header[i].strip() for i in positions)
+        self.columns = tuple(headers.bare(table.header[i]) for i in positions)
         self._limit, self._remedy = math.inf, ""
 
     @property

@@ -1,7 +1,6 @@
 """How a text table is written: its encoding, its separator, and where its header is."""
 
 import csv
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,6 +13,10 @@ from jaxcal.cli.sources.files import Options
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # Text that is valid in an earlier one is in that one.
 _SEPARATORS = "\t;,| "  # A name may hold those that come after its table's own.
 _BLOCK = 2**16
+_OTHER_ENCODING = (
+    "the text is not UTF-8, cp1252, or UTF-16 with a byte-order mark. Name its encoding with "
+    "--encoding, such as utf-16-le."
+)
 
 
 class Header(NamedTuple):
@@ -41,39 +44,38 @@ def encoding_of(path: str) -> str:
         sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, threshold=float("inf")
     )
     if not found:
-        raise ValueError("the text is not UTF-8, UTF-16 or cp1252. Name it with --encoding.")
+        raise ValueError(_OTHER_ENCODING)
     return min((match.encoding for match in found), key=_ENCODINGS.index)
 
 
 def find_header(lines: list[str], keys: Sequence[str], options: Options) -> Header:
-    """The first of a file's lines that holds the named columns, or that holds most of them."""
+    """The line that holds the named columns, or that holds most of them."""
+    if "\0" in "".join(lines[:1]):
+        raise ValueError(_OTHER_ENCODING)
+    found = list(_candidates(lines, keys, options))
+    if not found:
+        raise ValueError("no line is a header, with one character, such as a comma, between names.")
 
     def rank(header: Header) -> tuple[int, bool, int]:
         # A title can hold a name as a word. With no name found, the widest line is shown.
         likeness = headers.likeness(header.names, keys)
         return likeness, header.separator != " ", 0 if likeness else len(header.names)
 
-    header = max(_candidates(lines, keys, options), key=rank, default=None)
-    if header is None:
-        raise ValueError("no line is a header, with one character, such as a comma, between names.")
+    header = found[headers.choose([x.names for x in found], list(map(rank, found)))]
     if _has_row_names(header, lines[header.lines :]):
         return header._replace(names=["", *header.names])
     return header
 
 
 def _candidates(lines: list[str], keys: Sequence[str], options: Options) -> Iterator[Header]:
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
+    """Each line, read as if it were the header."""
     names = sorted({part for key in keys for part in key.split(",") if part}, key=len, reverse=True)
-    named = re.compile("|".join(['"[^"]*"?', *map(re.escape, names)]), re.IGNORECASE)
-    for number, line in itertools.islice(enumerate(lines), options.skip_lines, None):
-        # Commas split nothing in a table of one column, where they can only be decimal.
-        separator = options.separator or ";"
-        # The separator is beside the names, and not within them.
-        bare = named.sub("\0", line[:_BLOCK]).replace("'", "").strip(" \r\n")
-        beside = set("".join(re.findall(r".? ?\x00 ?.?", bare))) & set(_SEPARATORS)
-        if options.separator is None and (marks := beside - {" "} or set(bare) & set(_SEPARATORS)):
-            separator = sniffer.sniff(bare, "".join(marks)).delimiter
+    names = names or ["\0"]
+    named = re.compile(rf'"[^"]*"|(?<!\w)({"|".join(map(re.escape, names))})(?!\w)', re.IGNORECASE)
+    for number in range(options.skip_lines, len(lines)):
+        # A name in quotes may go on for some lines.
+        text = named.sub("\0", "".join(x[:_BLOCK] for x in lines[number : number + 5]))
+        separator = options.separator or _separator(text.splitlines()[0] if text else "")
         reader = csv.reader(lines[number:], delimiter=separator, skipinitialspace=separator != " ")
         try:
             row = next(reader)
@@ -85,12 +87,24 @@ def _candidates(lines: list[str], keys: Sequence[str], options: Options) -> Iter
             yield Header(row, separator, number + reader.line_num)
 
 
+def _separator(line: str) -> str:
+    """Of a line with NUL in the place of each known name. Other names may hold any character."""
+    beside = "".join(re.findall(r".? ?\x00 ?.?", line.strip(" "))) or line.strip(" ")
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    try:
+        return sniffer.sniff(re.sub("[\"']", "", beside), _SEPARATORS).delimiter
+    except csv.Error:  # There is one column, where a comma can only be decimal.
+        return ";"
+
+
 def _has_row_names(header: Header, lines: list[str]) -> bool:
     """R's write.table starts each row with its name, which has no cell in the header."""
-    if not lines or not (header.separator.isspace() or re.match(r'"\d+"', lines[0])):
+    if not lines or (header.separator == "," and lines[0][:1] != '"'):  # It may be a decimal comma.
         return False
     try:
         rows = list(filter(None, csv.reader(lines, delimiter=header.separator)))[:10]
     except csv.Error:
         return False
-    return all(len(row) == len(header.names) + 1 for row in rows) and any(x[-1] for x in rows)
+    is_wider = all(len(row) == len(header.names) + 1 for row in rows)
+    return is_wider and any(x[-1] for x in rows) and len({x[0] for x in rows}) == len(rows)

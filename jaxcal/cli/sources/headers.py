@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 MOST_ROWS_ABOVE = 100
+
+_NUMBER = re.compile(r"\s*\[?[-+]?[.,]?\d[-+\d.,e\s%\]]*", re.IGNORECASE)
 
 
 def find(header: Sequence[str], key: str) -> list[int]:
@@ -23,9 +26,28 @@ def likeness(row: Sequence[str], keys: Sequence[str]) -> int:
     return sum(min(len(find(row, part)), 1 + ("*" in part)) for part in parts)
 
 
+def choose(rows: Sequence[Sequence[str]], ranks: Sequence[Any]) -> int:
+    """Which row is the header: of those that rank highest, the last above the first numbers.
+
+    A title or a comment may list the columns too.
+    """
+    chosen = ranks.index(max(ranks))
+    for i in range(chosen + 1, len(rows)):
+        if any(map(_NUMBER.fullmatch, rows[i])):
+            break
+        if ranks[i] == ranks[chosen]:
+            chosen = i
+    return chosen
+
+
+def bare(name: str) -> str:
+    """A name without outer spaces, and without the # that numpy.savetxt puts before a header."""
+    return name.strip().removeprefix("#").strip() or name.strip()
+
+
 def loosely(name: str) -> str:
-    """A name without what does not count: letter case and outer spaces."""
-    return name.strip().casefold()
+    """The same, without letter case."""
+    return bare(name).casefold()
 
 
 def _matching(header: Sequence[str], key: str) -> list[int]:

@@ -1,5 +1,6 @@
 """JSON Lines: one object a line, whose keys are the columns."""
 
+import itertools
 import json
 from collections.abc import Iterator, Sequence
 from typing import IO, Any
@@ -24,11 +25,16 @@ class JsonLines(Table):
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         for records in filter(None, self._records()):
-            columns = [
-                pa.array([cells.text_of(record.get(self.header[i])) for record in records])
-                for i in positions
-            ]
-            yield Batch(columns, np.zeros(len(records), bool))
+            values = ([record.get(self.header[i]) for record in records] for i in positions)
+            texts = ([None if x is None else cells.text_of(x) for x in each] for each in values)
+            yield Batch([pa.array(x, pa.string()) for x in texts], np.zeros(len(records), bool))
+
+    def types(self) -> list[pa.DataType]:
+        examples: dict[str, dict[object, object]] = {key: {} for key in self.header}
+        for record in itertools.chain.from_iterable(self._records()):
+            for key, value in record.items():
+                examples[key][cells.kind_of(value)] = value
+        return [cells.type_of(found.values()) for found in examples.values()]
 
     def write(self, added: Added, suffix: str, target: IO[bytes]) -> None:
         """As JSON Lines, each line keeps its bytes, with the new keys before its last brace."""

@@ -1,8 +1,10 @@
 """Parquet files, which keep their types and their metadata when columns are added."""
 
 import contextlib
+import functools
+import json
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -43,8 +45,17 @@ class ParquetTable(Table):
 
     def _record_batch(self, columns: list[pa.Array], names: list[str]) -> pa.RecordBatch:
         new = [(name, x.type) for name, x in zip(names, columns, strict=True)][len(self.header) :]
-        schema = pa.schema([*self._schema, *new], self._schema.metadata)
-        return pa.record_batch(columns, schema=schema)
+        return pa.record_batch(columns, schema=pa.schema([*self._schema, *new], self._metadata))
+
+    @functools.cached_property
+    def _metadata(self) -> Any:
+        """As it was, unless pandas would then fail to read a new name as a number or a tuple."""
+        notes = self._schema.pandas_metadata or {}
+        kinds = [level.get("pandas_type") for level in notes.get("column_indexes", [])]
+        if kinds in ([], ["unicode"], ["string"], ["object"]):
+            return self._schema.metadata
+        changed = json.dumps(notes | {"column_indexes": []}).encode()
+        return {**self._schema.metadata, b"pandas": changed}
 
     def _parquet_writer(self, target: IO[bytes], schema: pa.Schema) -> pq.ParquetWriter:
         codec = self._chunks[0].compression

@@ -47,6 +47,10 @@ class Table(abc.ABC):
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
         """The rows below the header, with the columns in these positions."""
 
+    def types(self) -> list[pa.DataType] | None:
+        """The columns' own types, for a format that has them but gives its cells as text."""
+        return None
+
     def subscribe(self, positions: Sequence[int], take: Callable[[list[pa.Array]], None]) -> None:
         """Asks, before any row is read, to be given each batch of these columns."""
         self._users.append((positions, take))
@@ -91,9 +95,11 @@ class Table(abc.ABC):
                 lines = writing.concatenated(writing.joined(texts, separator), "\n")
                 target.write(f"{lines}\n".encode())
             return
-        writer = None
+        writer, types = None, self.types()
         try:
             for old, new in rows:
+                if types is not None:
+                    old = [column.cast(kind) for column, kind in zip(old, types, strict=True)]
                 batch = self._record_batch([*old, *new], names)
                 writer = writer or self._parquet_writer(target, batch.schema)
                 writer.write_batch(batch)

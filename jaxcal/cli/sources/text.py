@@ -61,15 +61,15 @@ class TextTable(Table):
         with self._open() as text:
             count = file.options.skip_lines + headers.MOST_ROWS_ABOVE
             lines = itertools.islice(iter(lambda: text.readline(_LONGEST_LINE), ""), count)
-            top = [line.removeprefix(_BOM) for line in lines]
+            top = [line.lstrip(_BOM) for line in lines]
             self.header, self._separator, self._above = dialect.find_header(top, keys, file.options)
         self._cells = ", ".join(f"c{i}" for i in range(len(self.header)))
         self._row = f"concat_ws('|', {self._cells})"
         self._batch_rows = tables.batch_rows(4 * sum(map(len, top)) / len(top))
-        self._filler = "" if self._separator == " " else " "  # A line of nothing else is no row.
+        self._filler = " \t".replace(self._separator, "")  # A line of nothing else is no row.
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        cells = [f"coalesce(c{i}, '')" for i in positions]
+        cells = [f"c{i}" for i in positions]
         if not self._is_quoted:
             cells = [f"""if({x} LIKE '"%"', replace({x}[2:-2], '""', '"'), {x})""" for x in cells]
         blank = f"if(c0 > '!' AND c0 < '~', false, trim(concat({self._cells})) = '')"
@@ -104,20 +104,21 @@ class TextTable(Table):
         gaps += f" - (c{width} IS NOT NULL)::INT"
         breaks = rf"len(regexp_extract_all({self._row}, '\n[{self._filler}\n]*'))"
         spans = f"1 + if(contains({self._row}, chr(10)), {breaks}, 0)"
-        lines = self._lines()
-        *above, last = itertools.islice(lines, self._above)
-        names = separator + writing.header([], added.names, separator)
-        yield "".join(above) + writing.ended(pa.array([last]), pa.array([names]))
-        for prefixes, counts in self._select([f"repeat({_literal(separator)}, {gaps})", spans]):
-            new = writing.columns(added, start, start := start + len(counts))
-            texts = [writing.as_text(x, self.numbers.has_decimal_comma) for x in new]
-            if separator == " ":
-                texts = [pc.if_else(pc.equal(x, ""), "NA", x) for x in texts]
-            endings = pc.binary_join_element_wise(prefixes, writing.joined(texts, separator), "")
-            yield self._ended_rows(lines, np.asarray(counts), endings)
-        if (rest := "".join(lines)).strip(f" \r\n{_END}"):
-            raise self._error("a line", "holds nothing but an empty cell in quotes. Remove it.")
-        yield rest
+        with open(self.file.path, encoding=self._encoding, newline="") as lines:
+            *above, last = itertools.islice(lines, self._above)
+            names = separator + writing.header([], added.names, separator)
+            yield "".join(above) + writing.ended(pa.array([last]), pa.array([names]))
+            for missing, counts in self._select([gaps, spans]):
+                new = writing.columns(added, start, start := start + len(counts))
+                texts = [writing.as_text(x, self.numbers.has_decimal_comma) for x in new]
+                if separator == " ":
+                    texts = [pc.if_else(pc.equal(x, ""), "NA", x) for x in texts]
+                parts = pc.binary_repeat(separator, missing), writing.joined(texts, separator)
+                endings = pc.binary_join_element_wise(*parts, "")
+                yield self._ended_rows(lines, np.asarray(counts), endings)
+            if (rest := lines.read()).strip(f" \t\r\n{_END}"):
+                raise self._error("a line", "holds nothing but an empty cell in quotes. Remove it.")
+            yield rest
 
     def _ended_rows(self, lines: Iterator[str], counts: np.ndarray, endings: pa.Array) -> str:
         """The next rows, each with its ending. Besides empty lines, they have `counts` lines."""
@@ -129,10 +130,6 @@ class TextTable(Table):
         rows = np.full(len(filled), -1)
         rows[np.flatnonzero(filled)[counts.cumsum() - 1]] = np.arange(len(counts))
         return writing.ended(pa.concat_arrays(parts), endings.take(pa.array(rows, mask=rows < 0)))
-
-    def _lines(self) -> Iterator[str]:
-        with self._open() as text:
-            yield from text
 
     @contextlib.contextmanager
     def _open(self, newline: str | None = "") -> Iterator[TextIO]:
@@ -150,11 +147,16 @@ class TextTable(Table):
 
     @functools.cached_property
     def _is_quoted(self) -> bool:
-        """Tabs need no quotes. Where every line is a whole row, a quote is only a character."""
+        """Tabs need no quotes. Where each line with one is a row, a quote is only a character.
+
+        A row may be short, but a cell with a line break leaves half a row at most on one line.
+        """
         if self._separator != "\t":
             return True
-        rows = itertools.islice(self._lines(), self._above, None)
-        return any(x.count("\t") != len(self.header) - 1 and x.strip(" \r\n") for x in rows)
+        width = len(self.header)
+        with self._open() as text:
+            lines = itertools.islice(text, self._above, None)
+            return any('"' in x and not (width - 1) / 2 < x.count("\t") < width for x in lines)
 
     @functools.cached_property
     def _source(self) -> str:
@@ -183,9 +185,14 @@ class TextTable(Table):
         """Batches of values that are computed from each row."""
         width, done = len(self.header), 0
         faults = {_TOO_MANY: f"coalesce(trim(c{width}) <> '', false)"}
-        if self._separator == "\t" and self._is_quoted:  # A stray quote has taken in whole rows.
-            tabs = f"len(split({self._row}, chr(9))) >= {width}"
-            faults[_OPEN_QUOTE] = f"contains({self._row}, chr(10)) AND {tabs}"
+        if self._is_quoted and width > 1:  # Two stray quotes take in the rows between them.
+            mark = _literal(self._separator)
+            lines = f"split(concat_ws({mark}, {self._cells}), chr(10))"
+            is_row = rf"len(split(x, {mark})) = {width} AND regexp_matches(x, '\d[.,]\d')"
+            taken = f"list_bool_and([{is_row} FOR x IN {lines}])"
+            if self._separator == "\t":  # Text seldom holds tabs, so their number is enough.
+                taken = f"len(split({self._row}, chr(9))) >= {width}"
+            faults[_OPEN_QUOTE] = f"if(contains({self._row}, chr(10)), {taken}, false)"
         query = f"SELECT {', '.join([*expressions, *faults.values()])} FROM {self._source}"
         with self._parsing(), duckdb.connect(config=_SETTINGS) as database:
             database.execute("SET enable_progress_bar = false")

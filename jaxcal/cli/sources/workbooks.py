@@ -46,7 +46,12 @@ class Sheet(Table):
         for start, stop in ranges(len(self._rows), tables.batch_rows(_CELL_BYTES * len(positions))):
             rows = self._rows[start:stop]
             blank = np.array([not any(str(cell).strip() for cell in row) for row in rows])
-            yield Batch([pa.array([_text(row[i]) for row in rows]) for i in positions], blank)
+            columns = [[_text(row[i]) or None for row in rows] for i in positions]
+            yield Batch([pa.array(column, pa.string()) for column in columns], blank)
+
+    def types(self) -> list[pa.DataType]:
+        columns = zip(*self._rows, strict=True)
+        return [cells.type_of(_whole(x) for x in column if x != "") for column in columns]
 
     def _find_header(self, book: python_calamine.CalamineWorkbook, keys: Sequence[str]) -> _Start:
         wanted, skip = self.file.options.sheet, self.file.options.skip_lines
@@ -57,9 +62,11 @@ class Sheet(Table):
             raise ValueError(f"there is no sheet {wanted!r}. It has: {listed(book.sheet_names)}.")
         starts = []
         for sheet in sheets:
-            rows = _rows_of(book, sheet, skip + headers.MOST_ROWS_ABOVE)[skip:]
-            found = [headers.likeness(list(map(_text, row)), keys) for row in rows] or [0]
-            starts.append(_Start(max(found), sheet, skip + found.index(max(found))))
+            top = _rows_of(book, sheet, skip + headers.MOST_ROWS_ABOVE)[skip:] or [[]]
+            rows = [list(map(_text, row)) for row in top]
+            found = [headers.likeness(row, keys) for row in rows]
+            row = headers.choose(rows, [(n, any(row)) for n, row in zip(found, rows, strict=True)])
+            starts.append(_Start(max(found), sheet, skip + row))
         most = max(start.likeness for start in starts)
         best = [start for start in starts if start.likeness == most]
         if most and len(best) > 1:
@@ -77,8 +84,14 @@ def _rows_of(
 
 
 def _text(value: object) -> str:
+    return cells.text_of(_whole(value))
+
+
+def _whole(value: object) -> object:
     """A workbook stores whole numbers as floats."""
-    return str(value).removesuffix(".0") if isinstance(value, float) else cells.text_of(value)
+    return (
+        int(value) if isinstance(value, float) and value % 1 == 0 and abs(value) < 1e16 else value
+    )
 
 
 def _require_within(archive: zipfile.ZipFile, limit: float) -> None:
