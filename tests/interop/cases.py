@@ -230,7 +230,7 @@ OTHERS = {
     "score_checkpoint select_from_scores": lambda d: jaxcal.select_from_scores(
         key(), [jaxcal.score_checkpoint(key(), **d.many)] * 2
     ),
-    "select_calibrator": lambda d: jaxcal.select_calibrator(
+    "select_calibrator CalibratorSelection": lambda d: jaxcal.select_calibrator(
         key(), **d.two, candidates=["none", "platt"]
     ),
     "EarlyStopping": lambda d: stopper(d).calibrator(logits=d.z),
