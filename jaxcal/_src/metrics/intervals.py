@@ -317,7 +317,8 @@ def _bootstrap(
             score = auc.interval(drawn.value[at], variance, y, parts, confidence)
             low, high = low.at[at].set(score[0]), high.at[at].set(score[1])
         ends = [rebuild(x) for x in (root(drawn.variance), low, high)]
-    result = BootstrapInterval(calls.member(found.values, 0), *ends, found.status, found.failed)
+    fields = [calls.member(found.values, 0), *ends, found.status, found.failed]
+    result: BootstrapInterval = BootstrapInterval(*fields)
     return metric.narrowed(result), diagnostics
 
 
@@ -398,7 +399,7 @@ def _compare(
     inferred = jax.vmap(of_column, in_axes=-1, out_axes=-1)(gaps)
     fields = map(rebuild, (gaps.value, root(gaps.variance), *inferred))
     status = jnp.maximum(found.status, found.status[reference])
-    result = Comparison(calls.member(values, 0), *fields, status, found.failed)
+    result: Comparison = Comparison._make([calls.member(values, 0), *fields, status, found.failed])
     result = calls.void_unless((-len(sizes) <= reference) & (reference < len(sizes)), result)
     return metric.narrowed(result), diagnostics
 
