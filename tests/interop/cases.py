@@ -154,6 +154,10 @@ def tibfold(d):
     return search.cross_val_score(Ridge()), search.get_bias()
 
 
+def counted(arguments):
+    return arguments | {"sample_weight": jaxcal.Counts(arguments["sample_weight"])}
+
+
 def sampled(arguments):
     return arguments | {"sample_weight": jaxcal.SamplingWeights(arguments["sample_weight"])}
 
@@ -182,11 +186,11 @@ METRICS = {
     ),
     "reliability_curve": lambda d: jaxcal.reliability_curve(**d.two, bins=4),
     "smooth_calibration_error": lambda d: jaxcal.smooth_calibration_error(**d.two),
-    "calibration_test": lambda d: jaxcal.calibration_test(**d.two),
+    "calibration_test": lambda d: jaxcal.calibration_test(**counted(d.two)),
     "calibration_test SamplingWeights": lambda d: jaxcal.calibration_test(**sampled(d.two)),
     "corp_decomposition": lambda d: jaxcal.corp_decomposition(**d.two),
     "roc_auc": lambda d: jaxcal.roc_auc(**d.two),
-    "calibration_summary": lambda d: jaxcal.calibration_summary(**d.two),
+    "calibration_summary": lambda d: jaxcal.calibration_summary(**counted(d.two)),
     "StreamingDecomposition": lambda d: stream(jaxcal.StreamingDecomposition.empty(), d).compute(),
     "StreamingCalibrationError": lambda d: stream(
         jaxcal.StreamingCalibrationError.empty(), d
@@ -207,10 +211,16 @@ OTHERS = {
     )(d.z),
     "loss_decomposition Projected": lambda d: jaxcal.loss_decomposition(**projected(d)),
     "decompose_with": lambda d: jaxcal.decompose_with(jaxcal.fit_platt, **d.two, folds=2),
-    "calibration_test: groups": lambda d: jaxcal.calibration_test(**d.two, groups=d.groups),
-    "calibration_summary: groups": lambda d: jaxcal.calibration_summary(**d.two, groups=d.groups),
-    "bootstrap": lambda d: jaxcal.bootstrap(key(), jaxcal.roc_auc, **d.two, draws=100),
-    "compare": lambda d: jaxcal.compare(key(), jaxcal.log_loss, **d.stack, groups=d.groups),
+    "calibration_test: groups": lambda d: jaxcal.calibration_test(
+        **counted(d.two), groups=d.groups
+    ),
+    "calibration_summary: groups": lambda d: jaxcal.calibration_summary(
+        **counted(d.two), groups=d.groups
+    ),
+    "bootstrap": lambda d: jaxcal.bootstrap(key(), jaxcal.roc_auc, **counted(d.two), draws=100),
+    "compare": lambda d: jaxcal.compare(
+        key(), jaxcal.log_loss, **counted(d.stack), groups=d.groups
+    ),
     "by_group": lambda d: jaxcal.by_group(jaxcal.brier_score, d.groups % 2, **d.two, count=2),
     "chain shift_prior Chain PriorShift": lambda d: jaxcal.chain(
         jaxcal.Temperature(2.0), jaxcal.shift_prior(0.5, d.p[0])
