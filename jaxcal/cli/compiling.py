@@ -56,8 +56,8 @@ def expect(values: int) -> None:
     """
     if values <= FEW_VALUES:
         jax.config.update("jax_disable_most_optimizations", True)
-        if jax.__version_info__ < (0, 11):  # Later releases drop this quicker code generator.
-            os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    if jax.__version_info__ < (0, 11):  # Later releases drop this quicker code generator.
+        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 
 def _prepared(folder: Path) -> Path:
