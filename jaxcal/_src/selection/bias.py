@@ -248,7 +248,8 @@ def _mean_and_tails(scores: jax.Array, tail: Any) -> tuple[jax.Array, jax.Array,
     )
     place = jnp.array([tail, 1 - tail], scores.dtype) * (count - 1)
     below, above = (rising[f(place).astype(jnp.int32)] for f in (jnp.floor, jnp.ceil))
-    return total / count, *(below + (place % 1) * (above - below))
+    low, high = below + (place % 1) * (above - below)
+    return total / count, low, high
 
 
 def _allow_for_unseen_errors(

@@ -139,7 +139,7 @@ def score_checkpoint(
         (40,) True
     """
     intercept = scaling.read_intercept(intercept)
-    options = {"groups": groups, "clustered": True, "tiled": intercept is not True}
+    options: Any = {"groups": groups, "clustered": True, "tiled": intercept is not True}
     inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, **options)
     split = calls.PerRow(read_folds(folds, inputs.predictions.sample_shape), is_flat=True)
     score, diagnostics = calls.execute(_score, inputs, key, split, intercept=intercept)

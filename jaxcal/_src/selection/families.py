@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxcal._src.base.sharding import fetch
 from jaxcal._src.base.status import Status
 from jaxcal._src.calibrators.affine import Affine, scale_after, with_intercept
 from jaxcal._src.calibrators.chain import Chain
@@ -18,6 +18,7 @@ from jaxcal._src.calibrators.curve_scaling import CurveScaling, curve_after
 from jaxcal._src.calibrators.logistic_family import fit_curve
 from jaxcal._src.calibrators.temperature import Temperature
 from jaxcal._src.calibrators.tempering import uniform_share
+from jaxcal._src.inputs.arguments import is_traced
 from jaxcal._src.inputs.predictions import EPS, Predictions
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.metrics.cross_fitting import Fit, fit_on
@@ -136,7 +137,8 @@ def simplified(fitted: Calibrator) -> Calibrator:
     """A curve without the step that follows it, where that is known to smooth nothing."""
     match fitted:
         case Chain(steps=(curve, Temperature(temperature=t, smoothing=s, eps=0.0))):
-            return curve if fetch(t) == 1 and fetch(s) == 0 else fitted
+            if not is_traced((t, s)) and np.array_equal([t, s], [1, 0]):
+                return curve
     return fitted
 
 

@@ -164,11 +164,11 @@ class EarlyStopping(Generic[Params], Record):
                 raise TypeError(_EITHER)
             _check_decomposition(decomposition, intercept)
             bias = decomposition.get("optimal_bias")
-            state = self if bias is None else self._for_classes(len(bias))
+            state = self if bias is None else self._for_classes(np.shape(bias)[-1])
             return state._judge(params, scaling.without_certainty(decomposition))
         if y_true is None:
             raise TypeError(_EITHER)
-        eps, tiled = self.calibrator.eps, intercept is not True
+        eps, tiled = float(self.calibrator.eps), intercept is not True
         inputs = read_inputs(y_true, y_pred, logits, sample_weight, eps, tiled=tiled)
         parts, diagnostics = calls.execute(scaling.assess, inputs, intercept=intercept)
         calls.announce(diagnostics, inputs, forgive_predictions=True)
@@ -193,7 +193,8 @@ class EarlyStopping(Generic[Params], Record):
 
     def _judge(self, params: Params, parts: Mapping[str, Any]) -> "EarlyStopping[Params]":
         used = {key: parts[key] for key in _USED if key in parts}
-        state, is_best = _advance(dataclasses.replace(self, best_params=None), used)
+        nothing: Any = None
+        state, is_best = _advance(dataclasses.replace(self, best_params=nothing), used)
         best_params = parameters.choose(is_best, params, self.best_params)
         return dataclasses.replace(state, best_params=best_params)
 
