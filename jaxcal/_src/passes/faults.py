@@ -107,7 +107,7 @@ def inspect_predictions(predictions: Predictions) -> tuple[jax.Array, Faults]:
             return widen(values), {("logits", Fault.NAN): jnp.isnan(values)}
         # XLA's max can drop a NaN; a sum cannot.
         top, total = reductions.reduce_last(lambda z: (widen(z),) * 2, (MAX, SUM), values)
-        return top, _logit_faults(top, total)
+        return top, _logit_faults(top, jnp.isnan(total))
     p = values.astype(predictions.dtype)
     if predictions.is_binary:
         total, improper = p, (p < -VALUE_SLACK) | (p > 1 + VALUE_SLACK)
@@ -132,7 +132,10 @@ def inspect(inputs: Inputs, *, is_stored: bool = False) -> Inspection:
     rows = None
     if predictions.is_logits and predictions.classes > 2:
         rows = summary.summarize(Source.of(predictions), labels, is_stored=is_stored)
-        faults, true_logit = faults | _logit_faults(rows.top, rows.excess), rows.true_logit
+        true_logit = rows.true_logit
+        # A row of -inf has a NaN excess too, and XLA's max of a row of NaN can be -inf.
+        all_masked = (rows.top == -jnp.inf) & (true_logit == -jnp.inf)
+        faults |= _logit_faults(rows.top, jnp.isnan(rows.excess) & ~all_masked)
     else:
         if predictions.head is not None:
             predictions = dataclasses.replace(predictions, values=predictions.logits(), head=None)
@@ -184,9 +187,9 @@ def _inspect_soft_labels(inputs: Inputs) -> tuple[jax.Array, Faults]:
     return labels / jnp.sum(labels, axis=-1, keepdims=True), faults
 
 
-def _logit_faults(top: jax.Array, total: jax.Array) -> Faults:
+def _logit_faults(top: jax.Array, has_nan: jax.Array) -> Faults:
     return {
-        ("logits", Fault.NAN): (jnp.isnan(total) & (top != -jnp.inf)) | (top == jnp.inf),
+        ("logits", Fault.NAN): has_nan | (top == jnp.inf),
         ("logits", Fault.ALL_MASKED): is_masked(top),
     }
 
