@@ -131,7 +131,7 @@ def scale_after(
     full: bool = False,
 ) -> Affine:
     """Vector or matrix scaling inside a kernel, given the intercept that the same samples earn."""
-    k, share = samples.raw.classes, samples.share.ravel()
+    k, share = samples.raw.classes, samples.normalized_weights.ravel()
     logits = samples.predictions.class_logits().reshape(-1, k)
     labels = samples.labels.reshape((-1, k) if samples.is_soft else -1)
     # The smoothing comes before the intercept, which must not magnify it.
@@ -152,7 +152,7 @@ def scale_after(
     ranking = jnp.where(rises(scales, smoothing), Status.OK, Status.NOT_RISING)
     status = jnp.where(converged, jnp.maximum(first.status, ranking), Status.MAX_ITER)
     fitted = Affine(1 / first.beta, smoothing, scales, affine_map(start, scales, bias), status)
-    return calls.void_unless(valid, fitted)
+    return calls.nan_unless(valid, fitted)
 
 
 def with_intercept(

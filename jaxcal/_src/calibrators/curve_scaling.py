@@ -118,13 +118,13 @@ def fit_curve_scaling(
 
 def curve_after(samples: Samples, first: Optimum, l2: Scalar = _BEND) -> CurveScaling:
     """The fit, given the guarded temperature of the same samples, whose guard it keeps."""
-    rows, found = softmax.read(samples, samples.share)
+    rows, found = softmax.read(samples, samples.normalized_weights)
     per_row, valid = ratio(1, samples.total), samples.valid & arguments.in_range(l2)
     guard = per_row * first.beta * guard_gap(found.gap, samples.weights) / 2
     bend, wanted = per_row * jnp.asarray(l2, per_row.dtype), valid & (first.status == Status.OK)
     slopes, converged = solve_curve(rows, first.beta, bend, guard, wanted)
     status = jnp.where(converged, first.status, Status.MAX_ITER).astype(jnp.int32)
-    return calls.void_unless(valid, CurveScaling(1 / first.beta, slopes, status))
+    return calls.nan_unless(valid, CurveScaling(1 / first.beta, slopes, status))
 
 
 CurveScaling.register("curve_scaling", fit_curve_scaling, aliases=["curve"], complexity=4.5)

@@ -70,4 +70,4 @@ def solve(posed: Problem, rows: jax.Array, max_iter: Scalar, guard: Guard | None
         least = jnp.maximum(0.5 / (rows + 1), 1e-6)  # An absent class counts as half a row.
         level = jax.scipy.special.logit(jnp.clip(rate, least, 1 - least))
         line = line._replace(a=jnp.where(flat, 0, line.a), b=jnp.where(flat, level, line.b))
-    return calls.void_unless(valid, line)
+    return calls.nan_unless(valid, line)

@@ -224,13 +224,15 @@ def _shift(source: jax.Array, target: jax.Array) -> PriorShift:
     (old, is_old), (new, is_new) = _normalised(source, dtype), _normalised(target, dtype, True)
     columns = len(old) if source.ndim else None
     shift = PriorShift(log(new) - log(old), jnp.int32(Status.OK), fitted_columns=columns)
-    return calls.void_unless(is_old & is_new, shift)
+    return calls.nan_unless(is_old & is_new, shift)
 
 
 def _rows(samples: Samples) -> tuple[Predictions, jax.Array]:
     """The predictions and their weights, along one axis."""
     axes, predictions = samples.weights.ndim, dataclasses.replace(samples.raw, floored=None)
-    return predictions.map_rows(lambda x: x.reshape(-1, *x.shape[axes:])), samples.share.ravel()
+    return predictions.map_rows(
+        lambda x: x.reshape(-1, *x.shape[axes:])
+    ), samples.normalized_weights.ravel()
 
 
 def _estimate(samples: Samples, source: jax.Array) -> calls.Flagged:

@@ -214,7 +214,7 @@ def _solve(samples: Samples, init_temp: Scalar, max_iter: Scalar, *, guard: bool
     samples = samples._replace(valid=samples.valid & usable)
     optimum = find_optimum(samples, init_temp, max_iter, guarded=guard)
     cautions = {Caution.SHIFT: shift_matters(samples, optimum)} if samples.raw.is_binary else {}
-    return calls.Flagged(calls.void_unless(usable, optimum), cautions)
+    return calls.Flagged(calls.nan_unless(usable, optimum), cautions)
 
 
 def _measure(samples: Samples, init_temp: Scalar, max_iter: Scalar) -> calls.Flagged:

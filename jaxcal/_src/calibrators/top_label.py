@@ -58,9 +58,9 @@ def top_label_of(samples: Samples) -> tuple[jax.Array, jax.Array]:
         guess, confidence = found.guess, jnp.exp(found.peak) / (1 + found.excess)
     else:
         values = samples.raw.values
-        guess = jnp.where(samples.live, reductions.argmax_last(values), 0)
+        guess = jnp.where(samples.mask, reductions.argmax_last(values), 0)
         confidence = pick(values, guess).astype(samples.raw.dtype)
-        confidence = jnp.where(samples.live, confidence, 1 / samples.raw.classes)
+        confidence = jnp.where(samples.mask, confidence, 1 / samples.raw.classes)
         confidence = jnp.where(confidence > 1, 1, confidence)
     correct = pick(samples.labels, guess) if samples.is_soft else samples.labels == guess
-    return jnp.where(samples.live, correct, 0).astype(confidence.dtype).ravel(), confidence.ravel()
+    return jnp.where(samples.mask, correct, 0).astype(confidence.dtype).ravel(), confidence.ravel()

@@ -73,10 +73,10 @@ class Samples(NamedTuple):
     @property
     def effective_size(self) -> jax.Array:
         """(Σw)² / Σw²: the number of rows, if the weights are sampling weights."""
-        return ratio(1, jnp.sum(self.share**2))
+        return ratio(1, jnp.sum(self.normalized_weights**2))
 
     @property
-    def live(self) -> jax.Array:
+    def mask(self) -> jax.Array:
         return self.weights > 0
 
     @property
@@ -86,7 +86,7 @@ class Samples(NamedTuple):
     @property
     def predictions(self) -> Predictions:
         """The predictions, with rows of weight zero made harmless."""
-        return self.raw.keep(self.live)
+        return self.raw.keep(self.mask)
 
     @property
     def total(self) -> jax.Array:
@@ -94,13 +94,13 @@ class Samples(NamedTuple):
         return jnp.sum(self.weights)
 
     @property
-    def share(self) -> jax.Array:
+    def normalized_weights(self) -> jax.Array:
         """The weights, scaled to sum to 1."""
         return self.weights * ratio(1, self.total)
 
     def mean(self, values: jax.Array) -> jax.Array:
         """The weighted mean of one value per row."""
-        return jnp.sum(self.share * values)
+        return jnp.sum(self.normalized_weights * values)
 
     def targets(self) -> jax.Array:
         """The labels as `(..., k)` distributions."""

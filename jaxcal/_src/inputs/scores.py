@@ -46,7 +46,7 @@ def read_predictions(
                 fault=Fault.SHAPE,
             )
         values = classes_last(values, axis)
-    log_odds = None
+    log_odds: Any = None
     if arguments.loses_precision(values):
         exact = np.asarray(values, np.float64)
         if is_logits:

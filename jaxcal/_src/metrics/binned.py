@@ -241,8 +241,8 @@ def _tallier(
 
 def _quantile_edges(rising: jax.Array, weights: jax.Array, bins: int) -> jax.Array:
     """The lower neighbours of the interpolated quantiles, which bin the rows as those would."""
-    cumulative, live = jnp.cumsum(weights), weights > 0
-    one_row = jnp.min(weights, where=live, initial=1)
+    cumulative, mask = jnp.cumsum(weights), weights > 0
+    one_row = jnp.min(weights, where=mask, initial=1)
     # The slack keeps rounding from deciding a quantile that falls exactly on a row.
     wanted = jnp.arange(1, bins) * (cumulative[-1] - one_row) + one_row / 20
     if arguments.is_fixed(weights.shape):
@@ -250,6 +250,6 @@ def _quantile_edges(rising: jax.Array, weights: jax.Array, bins: int) -> jax.Arr
     else:  # JAX cannot search a symbolic length.
         position = jnp.sum(cumulative[None] * bins <= wanted[:, None], axis=1)
     inner = jnp.minimum(
-        rising.at[position].get(mode="clip"), jnp.max(rising, where=live, initial=0)
+        rising.at[position].get(mode="clip"), jnp.max(rising, where=mask, initial=0)
     )
     return jnp.pad(inner, 1, constant_values=(0, 1))

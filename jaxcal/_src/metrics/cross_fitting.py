@@ -126,7 +126,7 @@ def _decompose(
         folds = dealt(folds, samples, key, stratify=True)
         terms, statuses = cross_fit(one_fold, weights, folds, in_turn=True)
         parts = split_loss(total, jnp.sum(terms), jnp.max(statuses))
-        flags[Fault.FOLDS] = ~folds.are_sound(samples.live, samples.groups)
+        flags[Fault.FOLDS] = ~folds.are_sound(samples.mask, samples.groups)
     failed = (parts["status"] == Status.INVALID_INPUT) | jnp.isnan(parts["refinement_loss"])
     cautions = {Caution.INFINITE_LOSS: samples.floored & (loss is log_loss)}
     return calls.Flagged(parts, flags | {Fault.FIT: failed} | cautions)

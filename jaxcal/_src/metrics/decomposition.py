@@ -164,7 +164,7 @@ def decompose_samples(samples: Samples, intercept: Intercept = False) -> calls.F
 
 def flag_optimum(samples: Samples, optimum: Optimum | InterceptOptimum) -> calls.Flagged:
     """The decomposition at a solver's optimum, with its cautions."""
-    flags = {Caution.INFINITE_LOSS: samples.floored}
+    flags: calls.Flags = {Caution.INFINITE_LOSS: samples.floored}
     if isinstance(optimum, InterceptOptimum):
         return calls.Flagged(from_optimum(optimum) | {"optimal_bias": optimum.bias}, flags)
     if samples.raw.is_binary:  # With more classes, the test would add half to the time.

@@ -34,13 +34,13 @@ def event_of(samples: Samples) -> Predictions:
     if samples.raw.is_binary:
         return samples.predictions.map_rows(jnp.ravel)
 
-    def top_odds(z: jax.Array, live: jax.Array) -> jax.Array:
-        z = jnp.maximum(jnp.where(live[..., None], widen(z), 0), -_FARTHEST)
+    def top_odds(z: jax.Array, mask: jax.Array) -> jax.Array:
+        z = jnp.maximum(jnp.where(mask[..., None], widen(z), 0), -_FARTHEST)
         is_top = jax.nn.one_hot(jnp.argmax(z, axis=-1), z.shape[-1], dtype=bool)
         return jnp.max(z, axis=-1) - jax.nn.logsumexp(jnp.where(is_top, -jnp.inf, z), axis=-1)
 
     z = samples.raw.values if samples.raw.is_logits else samples.predictions.exact_logits()
-    odds = tiles.map_plainly(top_odds, tiles.Source(z, samples.raw.head), samples.live)
+    odds = tiles.map_plainly(top_odds, tiles.Source(z, samples.raw.head), samples.mask)
     return Predictions(odds.ravel(), None, True, True, samples.raw.eps)
 
 

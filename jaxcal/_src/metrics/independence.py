@@ -68,7 +68,7 @@ class Independence(NamedTuple):
 def independence_of(samples: Samples) -> Independence:
     """Reads the groups and the kind of weights. Rows are flattened."""
     groups = None if samples.groups is None else samples.groups.ravel()
-    units, weights = units_of(samples.live.ravel(), groups), samples.weights.ravel()
+    units, weights = units_of(samples.mask.ravel(), groups), samples.weights.ravel()
     flags: Flags = {Fault.WEIGHT_KIND: samples.is_ambiguous}
     if groups is None:
         size = jax.lax.stop_gradient(samples.total)

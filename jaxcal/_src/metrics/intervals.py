@@ -400,7 +400,7 @@ def _compare(
     fields = map(rebuild, (gaps.value, root(gaps.variance), *inferred))
     status = jnp.maximum(found.status, found.status[reference])
     result: Comparison = Comparison._make([calls.member(values, 0), *fields, status, found.failed])
-    result = calls.void_unless((-len(sizes) <= reference) & (reference < len(sizes)), result)
+    result = calls.nan_unless((-len(sizes) <= reference) & (reference < len(sizes)), result)
     return metric.narrowed(result), diagnostics
 
 

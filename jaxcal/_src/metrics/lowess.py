@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jaxcal._src.base.numerics import ratio, root, sums
+from jaxcal._src.base.numerics import ratio, root, sums, times
 from jaxcal._src.metrics.independence import Independence
 from jaxcal._src.passes.ranking import rank, sum_by_bin
 from jaxcal._src.resampling.confidence import of_distance
@@ -33,10 +33,10 @@ def smoothed_gaps(
         Those four by name, and the mean's standard error and the ends of its interval.
     """
     w = parts.weights
-    live, upto = w > 0, jnp.cumsum(w)
-    total, highest = upto[-1], jnp.max(p, where=live, initial=0)
-    one_row = lax.stop_gradient(jnp.min(w, where=live, initial=1))
-    p = jnp.where(live, p, highest)
+    mask, upto = w > 0, jnp.cumsum(w)
+    total, highest = upto[-1], jnp.max(p, where=mask, initial=0)
+    one_row = lax.stop_gradient(jnp.min(w, where=mask, initial=1))
+    p = jnp.where(mask, p, highest)
     cell = _cells(ratio(upto - w, total), ratio(p - p[0], highest - p[0]), tie_start)
     mass, moment, events = jax.vmap(lambda x: sum_by_bin(x, cell, _CELLS))(
         jnp.stack([w, w * p, w * y])
@@ -45,12 +45,12 @@ def smoothed_gaps(
     nearest = jnp.maximum(jnp.floor(_SPAN * total / one_row * (1 + 1e-6)), 1) * one_row
     level, slope, smoother = _local_lines(centre, ratio(events, mass), mass, nearest)
     smooth = level[cell] + slope[cell] * (p - centre[cell])
-    gap = jnp.where(live, jnp.abs(smooth - p), 0)
+    gap = jnp.where(mask, jnp.abs(smooth - p), 0)
     ici, (e50, e90, emax) = ratio(jnp.sum(w * gap), total), _quantiles(gap, w, total, one_row)
 
     # The ICI is the length of the smoothed residuals, which are linear in the cells' events.
     share, residual = ratio(mass, total), y - jnp.clip(smooth, 0, 1)
-    lever = jnp.matmul(share * jnp.sign(level - centre), smoother, precision="highest")
+    lever = times(share * jnp.sign(level - centre), smoother)
     terms = lever[cell] * residual
     along, whole, variance = parts.variances(terms, residual, terms + ratio(gap - ici, total))
     effect = jnp.max(
@@ -59,7 +59,7 @@ def smoothed_gaps(
     # Both as the smoother found the rows, and as they would be if calibrated.
     chance = jnp.stack([jnp.clip(level, 0, 1), centre])
     noise = effect * mass[None] * chance * (1 - chance)
-    pointwise = root(jnp.matmul(noise, smoother.T**2, precision="highest"))
+    pointwise = root(times(noise, smoother.T**2))
     length = (2 / jnp.pi) ** 0.5 * jnp.sum(share[None] * pointwise, axis=1)
     # Small gaps of alternating sign hide noise that a shift of the whole curve would show.
     variances = jnp.maximum(

@@ -26,7 +26,7 @@ class Classes(NamedTuple):
             bias = None if head.bias is None else head.bias[index, None]
             one = Head(head.unembedding[:, index, None], bias, head.soft_cap)
             scores = one.logits(samples.raw.values)[..., 0]
-        p = self._chances(scores, samples.live, *self._normaliser())
+        p = self._chances(scores, samples.mask, *self._normaliser())
         y = samples.labels[..., index] if samples.is_soft else samples.labels == index
         return y.astype(p.dtype).ravel(), p.ravel()
 
@@ -56,8 +56,8 @@ class Classes(NamedTuple):
         found = self.samples.summary
         return () if found is None else (found.top, found.excess)
 
-    def _chances(self, scores: jax.Array, live: jax.Array, *normaliser: jax.Array) -> jax.Array:
+    def _chances(self, scores: jax.Array, mask: jax.Array, *normaliser: jax.Array) -> jax.Array:
         if not normaliser:
-            return jnp.clip(jnp.where(live, scores.astype(self.samples.raw.dtype), 0), 0, 1)
+            return jnp.clip(jnp.where(mask, scores.astype(self.samples.raw.dtype), 0), 0, 1)
         top, excess = normaliser
-        return jnp.exp(below(jnp.where(live, widen(scores), -jnp.inf), top)) / (1 + excess)
+        return jnp.exp(below(jnp.where(mask, widen(scores), -jnp.inf), top)) / (1 + excess)

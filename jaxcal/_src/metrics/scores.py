@@ -115,7 +115,7 @@ def row_losses(
 def row_losses_of(samples: Samples, loss: Loss) -> jax.Array:
     """`row_losses` on checked data."""
     if loss in ROW_LOSSES:
-        return jnp.where(samples.live, ROW_LOSSES[loss](samples), 0)
+        return jnp.where(samples.mask, ROW_LOSSES[loss](samples), 0)
     rows = samples.weights.shape
 
     def alone(x: jax.Array) -> jax.Array:
@@ -125,7 +125,7 @@ def row_losses_of(samples: Samples, loss: Loss) -> jax.Array:
         return calls.call_with(loss, labels, predictions, sample_weight=jnp.ones_like(weight))
 
     each = alone(samples.labels), samples.predictions.map_rows(alone), alone(samples.weights)
-    return jnp.where(samples.live, jax.vmap(one)(*each).reshape(rows), 0)
+    return jnp.where(samples.mask, jax.vmap(one)(*each).reshape(rows), 0)
 
 
 def is_mean_of_rows(samples: Samples, loss: Loss) -> jax.Array:
@@ -168,12 +168,12 @@ def _squared_errors(samples: Samples) -> jax.Array:
         return jnp.sum((p - samples.targets()) ** 2, axis=-1)
     if samples.is_soft:
 
-        def of_tile(z: jax.Array, y: jax.Array, live: jax.Array) -> jax.Array:
-            p = jax.nn.softmax(jnp.where(live[..., None], widen(z), 0))
+        def of_tile(z: jax.Array, y: jax.Array, mask: jax.Array) -> jax.Array:
+            p = jax.nn.softmax(jnp.where(mask[..., None], widen(z), 0))
             return jnp.sum((p - y) ** 2, axis=-1)
 
         return tiles.map_plainly(
-            of_tile, tiles.Source.of(samples.raw), samples.labels, samples.live
+            of_tile, tiles.Source.of(samples.raw), samples.labels, samples.mask
         )
     # Σp² - 2p + 1 at the label, arranged so that nothing cancels where the model is sure.
     total = 1 + found.excess

@@ -135,8 +135,8 @@ def _sizes(codes: np.ndarray, inputs: Inputs, count: int) -> np.ndarray:
     """At most how many rows of each subgroup count. It refuses one that counts and has none."""
     if arguments.is_traced(inputs.weights):
         return np.bincount(codes[codes >= 0], minlength=count)
-    live = np.broadcast_to(inputs.weights is None or np.asarray(inputs.weights) != 0, codes.shape)
-    if (bad := np.argwhere(live & (codes < 0))).size:
+    mask = np.broadcast_to(inputs.weights is None or np.asarray(inputs.weights) != 0, codes.shape)
+    if (bad := np.argwhere(mask & (codes < 0))).size:
         row = int(bad[0, 0]) if codes.ndim == 1 else tuple(bad[0].tolist())
         raise InputError(
             f"by is missing, or not from 0 to count - 1, in row {row}. Give that row a subgroup, "
@@ -145,7 +145,7 @@ def _sizes(codes: np.ndarray, inputs: Inputs, count: int) -> np.ndarray:
             fault=Fault.MISSING_GROUP,
             row=row,
         )
-    return np.bincount(codes[live], minlength=count)
+    return np.bincount(codes[mask], minlength=count)
 
 
 def _tiers_for(sizes: np.ndarray) -> tuple[Tier, ...]:
@@ -208,7 +208,7 @@ def _by_group(
         status = found.status * inside[0]
         has_value = inside[0] & (status != Status.INVALID_INPUT)
         flags = {flag: holds & has_value for flag, holds in flags.items()}
-        return calls.void_unless(has_value, result), calls.Diagnostics.of(status, flags)
+        return calls.nan_unless(has_value, result), calls.Diagnostics.of(status, flags)
 
     ranking = jnp.arange(count) if len(tiers) == 1 else jnp.argsort(-sizes)
     members = jnp.split(ranking, np.cumsum([tier.subgroups for tier in tiers])[:-1])

@@ -25,7 +25,7 @@ class BinaryRows(NamedTuple):
 
     @classmethod
     def of(cls, samples: Samples) -> "BinaryRows":
-        return cls(samples.predictions.logits(), samples.outcomes(), samples.share)
+        return cls(samples.predictions.logits(), samples.outcomes(), samples.normalized_weights)
 
     @property
     def classes(self) -> int:

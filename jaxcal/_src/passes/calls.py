@@ -118,7 +118,7 @@ def conclude(result: Any, samples: Samples) -> tuple[Any, Diagnostics]:
     # A broken rule of the input layer comes before any that the kernel found.
     faults = {key: holds & samples.valid for key, holds in flags.items() if isinstance(key, Fault)}
     valid = functools.reduce(lambda valid, holds: valid & ~holds, faults.values(), samples.valid)
-    result = void_unless(valid, result)
+    result = nan_unless(valid, result)
     status = jnp.where(valid, status_of(result), Status.INVALID_INPUT)
     return result, Diagnostics.of(status, flags | faults)
 
@@ -134,17 +134,17 @@ def status_of(result: Any) -> jax.Array:
     return jnp.asarray(fields.get("status", 0), jnp.int32)
 
 
-def void_unless(valid: jax.Array, result: T) -> T:
+def nan_unless(valid: jax.Array, result: T) -> T:
     """Unless `valid`, makes floats and their gradients NaN and every status `INVALID_INPUT`."""
 
-    def void(path: Any, leaf: jax.Array) -> jax.Array:
+    def spoil(path: Any, leaf: jax.Array) -> jax.Array:
         if is_status(path):
             return jnp.where(valid, leaf, Status.INVALID_INPUT).astype(jnp.int32)
         if jnp.issubdtype(leaf.dtype, jnp.floating):
             return leaf * jnp.where(valid, 1, jnp.nan).astype(leaf.dtype)
         return leaf
 
-    return jax.tree.map_with_path(void, result)
+    return jax.tree.map_with_path(spoil, result)
 
 
 def announce(
@@ -167,7 +167,7 @@ def announce(
     if (table := fetch(diagnostics.table)) is None:
         return
     status, *holds = table.tolist()
-    flags = list(itertools.compress(diagnostics.keys, holds))
+    flags: list[Any] = list(itertools.compress(diagnostics.keys, holds))
     if status == Status.INVALID_INPUT:
         faults = [flag for flag in flags if isinstance(flag, Fault)]
         error = refusal(faults[0]) if faults else find_cause(inputs)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxcal._src.base.numerics import times
 from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.passes import reductions
 from jaxcal._src.passes.reductions import MAX, SUM, Reduction, Terms
@@ -73,7 +74,7 @@ def totals(*vectors: jax.Array) -> jax.Array:
         return jnp.stack([jnp.sum(x) for x in vectors])
     # XLA would turn a product with one row back into a sum.
     ones = jnp.ones_like(vectors[0])
-    return jnp.matmul(jnp.stack([*vectors, ones]), ones, precision="highest")[:-1]
+    return times(jnp.stack([*vectors, ones]), ones)[:-1]
 
 
 def sum_terms(terms: Terms, *vectors: jax.Array, plain: bool = False) -> list[jax.Array]:

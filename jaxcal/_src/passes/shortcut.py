@@ -42,12 +42,13 @@ def if_all(condition: jax.Array, then: Callable[[], T], otherwise: Callable[[], 
         """Under `shard_map`, both branches must vary between the same devices."""
         return lambda: jax.tree.map(lambda x: jnp.where(condition, x, x), branch())
 
-    return lax.cond(_for_all(condition), alike(then), alike(otherwise))
+    return lax.cond(for_all(condition), alike(then), alike(otherwise))
 
 
 @jax.custom_batching.custom_vmap
-def _for_all(condition: jax.Array) -> jax.Array:
+def for_all(condition: jax.Array) -> jax.Array:
+    """The condition, or under `vmap` whether it holds for every member."""
     return condition
 
 
-_for_all.def_vmap(lambda _, __, conditions: (_for_all(jnp.all(conditions)), False))
+for_all.def_vmap(lambda _, __, conditions: (for_all(jnp.all(conditions)), False))

@@ -104,7 +104,8 @@ class ClassRows(NamedTuple):
         """A few evenly spaced rows, which give only `cumulants`. None if none are cheap."""
         if (few := tiles.subsample(self.rows.source, self.weights, self.rows.top)) is None:
             return None
-        return ClassRows(Rows(few[0].values, *few[1:], self.rows.labels), None)
+        source, weights, top = few
+        return ClassRows(Rows(source.values, weights, top, self.rows.labels), None)
 
     def losses(self) -> jax.Array:
         return losses_of(self.found)
@@ -156,8 +157,8 @@ def cumulants_on(rows: Rows, betas: jax.Array) -> jax.Array:
 
 def scaled(rows: Rows, beta: jax.Array | float) -> Scaled:
     """Each row's loss at β (one, or one a row), in one pass that can be differentiated."""
-    live, beta = rows.weights > 0, jnp.broadcast_to(beta, rows.top.shape).astype(rows.top.dtype)
-    columns = rows.labels, rows.top, beta, live
+    mask, beta = rows.weights > 0, jnp.broadcast_to(beta, rows.top.shape).astype(rows.top.dtype)
+    columns = rows.labels, rows.top, beta, mask
     excess, first, second, margin = tiles.map_rows(
         _moments, rows.source, *columns, derivative=_plain_moments
     )
@@ -226,7 +227,7 @@ def _moments(
     labels: jax.Array,
     top: jax.Array,
     beta: jax.Array,
-    live: jax.Array,
+    mask: jax.Array,
 ) -> list[jax.Array]:
     """Σ exp(u) - 1, Σ u·exp(u) and Σ u²·exp(u), for u = βd; and the margin."""
 
@@ -239,13 +240,13 @@ def _moments(
         terms, (SUM,) * 4, z, top[..., None], beta[..., None]
     )
     found = rest + (ties - 1), *moments, summary.margins(z, labels, top)
-    return [jnp.where(live, x, 0) for x in found]
+    return [jnp.where(mask, x, 0) for x in found]
 
 
 def _plain_moments(
-    _: object, z: jax.Array, labels: jax.Array, top: jax.Array, beta: jax.Array, live: jax.Array
+    _: object, z: jax.Array, labels: jax.Array, top: jax.Array, beta: jax.Array, mask: jax.Array
 ) -> list[jax.Array]:
-    d = jnp.where(live[..., None], widen(z) - top[..., None], 0)
+    d = jnp.where(mask[..., None], widen(z) - top[..., None], 0)
     matters = lax.stop_gradient(beta[..., None] * d) > LOWEST_EXPONENT
     u = beta[..., None] * jnp.where(matters, d, 0)
     e = jnp.where(matters, jnp.exp(u), 0)

@@ -75,7 +75,7 @@ def settle(
         if samples.raw.is_binary:
             nearest = jax.nn.log_sigmoid(-jnp.max(jnp.where(jnp.isinf(z), 0, jnp.abs(z))))
         else:
-            nearest = jnp.min(jnp.where(jnp.isinf(z) | ~samples.live[..., None], 0, z))
+            nearest = jnp.min(jnp.where(jnp.isinf(z) | ~samples.mask[..., None], 0, z))
         highest = jnp.minimum(nearest - math.log(2), _HIGHEST)
         least = jnp.where(nearest > math.log(eps), math.log(eps), highest)
         if zeros:

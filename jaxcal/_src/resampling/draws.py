@@ -28,12 +28,12 @@ class Units(NamedTuple):
     the names of the groups change a draw.
 
     Attributes:
-        live: Whether each row counts.
+        mask: Whether each row counts.
         of_row: The unit of each row that counts, from 0 to `number - 1`.
         number: How many units there are.
     """
 
-    live: jax.Array
+    mask: jax.Array
     of_row: jax.Array
     number: jax.Array
 
@@ -47,17 +47,17 @@ class Units(NamedTuple):
         return jnp.round(ratio(1, jnp.sum(share**2)))
 
 
-def units_of(live: jax.Array, groups: jax.Array | None = None) -> Units:
+def units_of(mask: jax.Array, groups: jax.Array | None = None) -> Units:
     """The units of n rows, from a mask of those that count and group codes in [0, n)."""
-    n = live.shape[0]
+    n = mask.shape[0]
     first: slice | jax.Array = slice(None)
-    opens = live
+    opens = mask
     if groups is not None:
         row = lax.iota(jnp.int32, n)
-        first = jnp.full_like(row, n).at[groups].min(jnp.where(live, row, n))[groups]
+        first = jnp.full_like(row, n).at[groups].min(jnp.where(mask, row, n))[groups]
         opens = jnp.equal(first, row)
     so_far = jnp.cumsum(opens, dtype=jnp.uint32)
-    return Units(live, jnp.where(live, so_far[first] - 1, 0), so_far[-1])
+    return Units(mask, jnp.where(mask, so_far[first] - 1, 0), so_far[-1])
 
 
 def check_draws(draws: int, confidence: Scalar) -> int:
@@ -140,7 +140,7 @@ def _map_in_batches(function: Callable[[U], T], jobs: U, elements: int) -> T:
 
 
 def _counts_of_units(seed: jax.Array, units: Units) -> jax.Array:
-    turn = lax.iota(jnp.uint32, units.live.shape[0])
+    turn = lax.iota(jnp.uint32, units.mask.shape[0])
     picks = _remainder(_hash(seed, turn), jnp.maximum(units.number, 1))
     taken = (turn < units.number).astype(jnp.int32)
     return jnp.zeros_like(taken).at[picks].add(taken, mode="promise_in_bounds")
@@ -148,7 +148,7 @@ def _counts_of_units(seed: jax.Array, units: Units) -> jax.Array:
 
 def _counts(seed: jax.Array, units: Units) -> jax.Array:
     counts = _counts_of_units(seed, units)
-    return jnp.where(units.live, counts.at[units.of_row].get(mode="promise_in_bounds"), 0)
+    return jnp.where(units.mask, counts.at[units.of_row].get(mode="promise_in_bounds"), 0)
 
 
 def _remainder(x: jax.Array, n: jax.Array) -> jax.Array:

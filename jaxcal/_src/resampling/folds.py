@@ -36,14 +36,14 @@ class Folds(Record):
         """Masks with a first axis of folds: the rows that each fold holds out."""
         return jax.vmap(lambda number: self.numbers == number)(jnp.arange(self.count))
 
-    def are_sound(self, live: jax.Array, groups: jax.Array | None = None) -> jax.Array:
+    def are_sound(self, mask: jax.Array, groups: jax.Array | None = None) -> jax.Array:
         """Whether every fold has a row that counts, every such row a fold, and every group one."""
-        masks = (self.held_out() & live[None]).reshape(self.count, -1)
+        masks = (self.held_out() & mask[None]).reshape(self.count, -1)
         placed = self.numbers >= 0
         if groups is not None:
-            last = jnp.full(groups.size, -1).at[groups].max(jnp.where(live, self.numbers, -1))
+            last = jnp.full(groups.size, -1).at[groups].max(jnp.where(mask, self.numbers, -1))
             placed &= self.numbers == last[groups]
-        return jnp.all(jnp.any(masks, axis=1)) & jnp.all(placed | ~live)
+        return jnp.all(jnp.any(masks, axis=1)) & jnp.all(placed | ~mask)
 
 
 class Division(Record):
@@ -113,9 +113,9 @@ def assign_folds(
     folds = _count(folds, arguments.count(n, "n", 2))
     if stratify is not None and groups is not None:
         raise arguments.bad_option("stratify", "cannot go with groups: pass one, not both.")
-    live = np.ones(n, bool) if mask is None else _read_mask(mask, n)
-    strata, codes = read_groups(stratify, (n,), "stratify"), read_group_codes(groups, n, live)
-    assigned, sound = compiled(_assign, key, live, strata, codes, count=folds)
+    mask = np.ones(n, bool) if mask is None else _read_mask(mask, n)
+    strata, codes = read_groups(stratify, (n,), "stratify"), read_group_codes(groups, n, mask)
+    assigned, sound = compiled(_assign, key, mask, strata, codes, count=folds)
     if (fetched := calls.fetch(sound)) is not None and not fetched:
         raise refusal(Fault.FOLDS)
     return assigned.numbers
@@ -175,11 +175,11 @@ def dealt(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bo
     numbers = folds.numbers
     if numbers is None:
         classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
-        live, strata, groups = jax.tree.map(
-            jnp.ravel, (samples.live, classes if stratify else None, samples.groups)
+        mask, strata, groups = jax.tree.map(
+            jnp.ravel, (samples.mask, classes if stratify else None, samples.groups)
         )
         numbers = _deal(
-            jax.random.key(0) if key is None else key, live, strata, groups, folds.count
+            jax.random.key(0) if key is None else key, mask, strata, groups, folds.count
         )
     return Folds(numbers.reshape(samples.weights.shape), folds.count)
 
@@ -209,27 +209,27 @@ def _read_mask(mask: Data, n: int) -> Any:
     return values.reshape(n).astype(bool)
 
 
-def _assign(key: Any, live: jax.Array, strata: Any, groups: Any, count: int) -> Any:
-    folds = Folds(_deal(key, live, strata, groups, count), count)
-    return folds, folds.are_sound(live)
+def _assign(key: Any, mask: jax.Array, strata: Any, groups: Any, count: int) -> Any:
+    folds = Folds(_deal(key, mask, strata, groups, count), count)
+    return folds, folds.are_sound(mask)
 
 
-def _deal(key: Any, live: jax.Array, strata: Any, groups: Any, folds: int) -> jax.Array:
-    n = len(live)
-    position = jnp.cumsum(live) - 1  # Among live rows, so that padding changes nothing.
+def _deal(key: Any, mask: jax.Array, strata: Any, groups: Any, folds: int) -> jax.Array:
+    n = len(mask)
+    position = jnp.cumsum(mask) - 1  # Among kept rows, so that padding changes nothing.
     if key is None and strata is None and groups is None:
-        size, extra = jnp.divmod(jnp.sum(live), folds)
+        size, extra = jnp.divmod(jnp.sum(mask), folds)
         longer = position // (size + 1)
         fold = jnp.where(longer < extra, longer, (position - extra) // jnp.maximum(size, 1))
         return jnp.clip(fold, 0, folds - 1).astype(jnp.int32)
     priority = jnp.arange(n) if key is None else _random_bits(key, n)
     if groups is None:
-        keys = [priority[position], *([] if strata is None else [strata]), ~live]
+        keys = [priority[position], *([] if strata is None else [strata]), ~mask]
         return _ranks(keys) % folds
     # Groups go largest first, to and fro across the folds, which keeps the folds near even.
-    groups = jnp.where(live, groups, groups[jnp.argmax(live)])
+    groups = jnp.where(mask, groups, groups[jnp.argmax(mask)])
     group = jnp.unique(groups, return_inverse=True, size=n)[1]
-    sizes = jnp.zeros(n, jnp.int32).at[group].add(live.astype(jnp.int32))
+    sizes = jnp.zeros(n, jnp.int32).at[group].add(mask.astype(jnp.int32))
     turn = _ranks([priority, -sizes])[group] % (2 * folds)
     return jnp.minimum(turn, 2 * folds - 1 - turn)
 

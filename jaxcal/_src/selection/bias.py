@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcal._src.base.errors import Fault, InputError
-from jaxcal._src.base.numerics import ratio
+from jaxcal._src.base.numerics import ratio, times
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs import arguments
@@ -186,7 +186,7 @@ def tibshirani(
     estimate = TibshiraniEstimate(
         best, sign * means[best], bias, sign * (means[best] + bias), error, jnp.int32(Status.OK)
     )
-    return calls.void_unless(usable[best], estimate)
+    return calls.nan_unless(usable[best], estimate)
 
 
 def bootstrap(
@@ -208,8 +208,8 @@ def bootstrap(
     valid = ~jnp.any(faults.any_of(faults.weight_faults(w))) & (confidence > 0) & (confidence < 1)
     valid &= True if groups is None else jnp.all((groups >= 0) | (w == 0))
     units = units_of(w > 0, groups)
-    usable = jnp.all(jnp.isfinite(losses) | ~units.live[:, None], axis=0)
-    counted = units.live[:, None] & usable[None]
+    usable = jnp.all(jnp.isfinite(losses) | ~units.mask[:, None], axis=0)
+    counted = units.mask[:, None] & usable[None]
     losses = jnp.where(counted, sign * losses, 0)
     means = ratio(jnp.sum(w[:, None] * losses, axis=0), jnp.sum(w))
     best = choose(jnp.where(usable, means, jnp.inf)) if lead.best is None else lead.best
@@ -219,7 +219,7 @@ def bootstrap(
 
     def draw(counts: jax.Array) -> jax.Array:
         drawn, left_out = counts.astype(w.dtype) * w, jnp.where(counts == 0, w, 0)
-        in_bag = ratio(jnp.matmul(drawn, gaps, precision="highest"), jnp.sum(drawn))
+        in_bag = ratio(times(drawn, gaps), jnp.sum(drawn))
         winner = choose(jnp.where(usable, in_bag, jnp.inf))
         score = ratio(jnp.sum(left_out * by_config[winner]), jnp.sum(left_out))
         return jnp.where(jnp.sum(left_out) > 0, score, jnp.nan)
@@ -235,7 +235,7 @@ def bootstrap(
         jnp.where(sign > 0, ends, -ends[::-1]),
         jnp.int32(Status.OK),
     )
-    return calls.void_unless(valid & usable[best] & jnp.isfinite(corrected), estimate)
+    return calls.nan_unless(valid & usable[best] & jnp.isfinite(corrected), estimate)
 
 
 def _mean_and_tails(scores: jax.Array, tail: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -260,7 +260,7 @@ def _allow_for_unseen_errors(
     A row without error has a loss of 0, or a score of 1 (here negated).
     """
     flawless = jnp.where((sign < 0) & (jnp.min(losses) == -1), -1, 0).astype(losses.dtype)
-    excess = jnp.where(units.live, jnp.abs(losses - flawless), 0)
+    excess = jnp.where(units.mask, jnp.abs(losses - flawless), 0)
     errors = jnp.sum(jnp.zeros_like(excess).at[units.of_row].max(excess) > 0, dtype=jnp.uint32)
     size = jnp.where(errors > 0, jnp.max(excess), 1)
     wider = jnp.minimum(high + ratio(3 * size, units.number.astype(size.dtype)), flawless + size)

@@ -223,7 +223,7 @@ def select_calibrator(
     finals = [_cut(each, at + turns - 1) for each, at in fits]
     if (statuses := calls.fetch(fields["statuses"])) is None or Status.INVALID_INPUT in statuses:
         usable = fields["statuses"] != Status.INVALID_INPUT
-        finals = [calls.void_unless(*pair) for pair in zip(usable, finals, strict=True)]
+        finals = [calls.nan_unless(*pair) for pair in zip(usable, finals, strict=True)]
     selection = CalibratorSelection(
         names=tuple(name for family in families for name in family.names),
         calibrators=tuple(map(simplified, finals)),
@@ -281,7 +281,7 @@ def _try(
         losses = row_losses_of(samples._replace(raw=after, summary=None), loss)
         hazards = _hazards(after, samples.predictions) if loss is log_loss else 0 * losses
         status = jnp.stack([calls.status_of(each) for each in fits])[index]
-        new = jnp.where((held & samples.live)[None], jnp.stack([losses, hazards]), so_far[index])
+        new = jnp.where((held & samples.mask)[None], jnp.stack([losses, hazards]), so_far[index])
         return so_far.at[index].set(new), (fits, status)
 
     # One loop compiles least, and one fit's memory serves all.

@@ -226,7 +226,7 @@ def scaled_losses(samples: Samples, beta: jax.Array, shift: jax.Array | None = N
         return softmax.row_losses(softmax.rows_of(samples, samples.weights), beta)
     z = samples.predictions.class_logits()
     u = beta[..., None] * (z - jnp.max(z, axis=-1, keepdims=True)) + shift
-    return jnp.where(samples.live, plain_margins(jax.nn.log_softmax(u), samples.labels), 0)
+    return jnp.where(samples.mask, plain_margins(jax.nn.log_softmax(u), samples.labels), 0)
 
 
 def choose(
@@ -251,7 +251,7 @@ def choose(
         {},
         jnp.max(jnp.array([parts["status"][best], statuses[best], bootstrap.status])),
     )
-    selection = calls.void_unless(selection.status != Status.INVALID_INPUT, selection)
+    selection = calls.nan_unless(selection.status != Status.INVALID_INPUT, selection)
     return selection._replace(decomposition=parts)
 
 

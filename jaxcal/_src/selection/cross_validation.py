@@ -230,7 +230,7 @@ def _run(
         jnp.maximum(tibshirani.status, bootstrap.status),
     )
     sound = folds.are_sound(w > 0, groups)
-    result = calls.void_unless(sound & (bootstrap.status == Status.OK), result)
+    result = calls.nan_unless(sound & (bootstrap.status == Status.OK), result)
     failed = jnp.sum(~jnp.all(jnp.isfinite(fold_losses), axis=0))
     return result._replace(best_config=calls.member(configs, result.best)), sound, failed
 

@@ -137,7 +137,7 @@ def simplified(fitted: Calibrator) -> Calibrator:
     """A curve without the step that follows it, where that is known to smooth nothing."""
     match fitted:
         case Chain(steps=(curve, Temperature(temperature=t, smoothing=s, eps=0.0))):
-            if not is_traced((t, s)) and np.array_equal([t, s], [1, 0]):
+            if not is_traced((t, s)) and np.array_equal(t, 1) and np.array_equal(s, 0):
                 return curve
     return fitted
 

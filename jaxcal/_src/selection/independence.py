@@ -28,8 +28,8 @@ def check_groups(codes: Any, weights: Any) -> None:
     """Refuses a single group, and warns of few. Those without weight do not count."""
     if codes is None:
         return
-    live = np.broadcast_to(_on_host(weights), codes.shape) != 0
-    count = np.count_nonzero(np.bincount(np.asarray(codes)[live]))
+    mask = np.broadcast_to(_on_host(weights), codes.shape) != 0
+    count = np.count_nonzero(np.bincount(np.asarray(codes)[mask]))
     if count < 2:
         message = "groups must name two groups or more, so that one can be left out."
         raise InputError(message, argument="groups", fault=Fault.GROUPS)

@@ -17,11 +17,11 @@ from jaxcal._src.base.numerics import below, log1p, ratio, sums, times
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, reductions
 from jaxcal._src.passes.exponential import LN2, exp2
+from jaxcal._src.passes.limits import mask_depth
 from jaxcal._src.passes.ranking import sum_by_bin
 from jaxcal._src.passes.reductions import MAX
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT
 from jaxcal._src.passes.summary import pick
-from jaxcal._src.passes.survey import mask_depth
 from jaxcal._src.solvers import guard
 from jaxcal._src.solvers.logistic_model import extremes, logistic_terms
 
@@ -252,7 +252,10 @@ def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | M
 
 
 def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses, Frame]:
-    s, t, w = (x.ravel() for x in (samples.predictions.logits(), samples.outcomes(), samples.share))
+    s, t, w = (
+        x.ravel()
+        for x in (samples.predictions.logits(), samples.outcomes(), samples.normalized_weights)
+    )
     s = jnp.clip(s, jnp.finfo(s.dtype).min / 4, jnp.finfo(s.dtype).max / 4)
     (margin,) = columns.totals(w * jnp.where(s >= 0, (1 - t) * s, -t * s))
     depth = mask_depth(lax.stop_gradient(margin))
@@ -266,12 +269,12 @@ def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasse
 
 
 def _pose_many(samples: Samples) -> tuple[ManyClasses, Frame]:
-    classes, w = samples.raw.classes, samples.share.ravel()
+    classes, w = samples.raw.classes, samples.normalized_weights.ravel()
     z = samples.predictions.logits().reshape(-1, classes)
     if samples.summary is None:
         top = jnp.max(lax.stop_gradient(z), axis=1, keepdims=True)
     else:
-        top = lax.stop_gradient(jnp.where(samples.live, samples.summary.top, 0)).reshape(-1, 1)
+        top = lax.stop_gradient(jnp.where(samples.mask, samples.summary.top, 0)).reshape(-1, 1)
     if samples.is_soft:
         targets = samples.labels.reshape(-1, classes)
         labels, counts = reductions.argmax_last(targets), jnp.sum(w[:, None] * targets, axis=0)

@@ -112,9 +112,9 @@ def _rounds(blocks: _Blocks, few: int) -> _Blocks:
         # The highest mean on the left is the lowest of the mirror image.
         mirrored = jnp.stack([-sums[0], sums[1]])[:, ::-1]
         right, left = _lowest_mean(jnp.stack([sums, mirrored], axis=1), doublings)
-        live, first = sums[1] > 0, lax.iota(jnp.int32, number.size) == 0
-        starts = live & (first | (jnp.roll(-left[::-1], 1) < right))
-        changed = jnp.any(live & ~starts)
+        mask, first = sums[1] > 0, lax.iota(jnp.int32, number.size) == 0
+        starts = mask & (first | (jnp.roll(-left[::-1], 1) < right))
+        changed = jnp.any(mask & ~starts)
         return _Blocks(_take(number, blocks.owner), sums, starts, doublings, changed)
 
     return lax.while_loop(lambda b: b.changed & (jnp.sum(b.starts) > few), pool_once, blocks)

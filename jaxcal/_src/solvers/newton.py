@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxcal._src.base.sharding import varying_like
+from jaxcal._src.passes.shortcut import for_all
 
 T = TypeVar("T")
 
@@ -57,18 +58,10 @@ def when(condition: jax.Array, compute: Callable[[], T], otherwise: T, data: Any
     batch needs it.
     """
     return lax.cond(
-        _in_any_member(condition),
+        ~for_all(~condition),
         lambda: varying_with(either(condition, compute(), otherwise), (condition, data)),
         lambda: varying_with(otherwise, (condition, data)),
     )
-
-
-@jax.custom_batching.custom_vmap
-def _in_any_member(condition: jax.Array) -> jax.Array:
-    return condition
-
-
-_in_any_member.def_vmap(lambda _size, _batched, each: (_in_any_member(jnp.any(each)), False))
 
 
 def add(point: T, step: T) -> T:

@@ -65,7 +65,7 @@ def find_optimum(inputs: Inputs) -> tuple[Optimum, jax.Array]:
     mass = jnp.sum(jnp.where(is_fine | (weights == 0), weights, jnp.nan))
     weights = weights / mass
     few = reductions.subsample((table, true, weights), true.shape)
-    beta, is_promising = _start(*few, true, weights, logits_of)
+    beta, is_promising = _start(few[0], few[1], few[2], true, weights, logits_of)
 
     highest = _MOST_BITS / jnp.maximum(beta, 1)
 

@@ -22,9 +22,9 @@ from jaxcal._src.inputs.predictions import MASK_DEPTH
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import softmax, tiles
 from jaxcal._src.passes.binary import BinaryRows
+from jaxcal._src.passes.limits import LossLimits
 from jaxcal._src.passes.ranking import smallest
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT, ClassRows
-from jaxcal._src.passes.survey import Survey
 
 _BETA_LIMIT = 1e30
 _BETA_OF_CHANCE = -LOWEST_EXPONENT / (2 * MASK_DEPTH)  # The least β at which masks still hold.
@@ -64,7 +64,7 @@ def find_optimum(
     A `guarded` fit adds half a row that is a mistake, by the margin of `guard_gap`, so that its β
     is finite. Its `refinement_loss` is that of the real rows at that β.
     """
-    is_binary, share = samples.raw.is_binary, samples.share
+    is_binary, share = samples.raw.is_binary, samples.normalized_weights
     rows = BinaryRows.of(samples) if is_binary else ClassRows(*softmax.read(samples, share))
     init_temp = lax.stop_gradient(jnp.asarray(init_temp, share.dtype))
     guard = jnp.zeros(2, share.dtype)
@@ -87,11 +87,11 @@ def guard_gap(gaps: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.max(jnp.where((nearest > 0) & (jnp.cumsum(nearest) - nearest < rank), gaps, 0))
 
 
-def limiting_optimum(means: Survey, separating_beta: jax.Array) -> Optimum:
+def limiting_optimum(means: LossLimits, separating_beta: jax.Array) -> Optimum:
     """The answer where the loss has no minimum at a finite β; elsewhere, status `OK` at β = 1.
 
     Args:
-        means: A survey under weights that sum to 1.
+        means: The sums under weights that sum to 1.
         separating_beta: A β at which, without mistakes, the loss has reached its infimum.
     """
     flawless, flat = means.margin == 0, means.chance_margin == 0
@@ -255,7 +255,7 @@ def _relative_step(
     a = skew + elasticity / 2
     b = tail + elasticity * (skew + elasticity / 3)
     refined = newton * (1 - newton * (a - newton * (2 * a**2 - b)))
-    rate = jnp.sqrt(functools.reduce(jnp.maximum, map(jnp.abs, [a**2, b, skew**2, tail, 0.5])))
+    rate = jnp.sqrt(functools.reduce(jnp.maximum, [a**2, abs(b), skew**2, abs(tail)]).clip(0.5))
     reach = rate * jnp.abs(newton)
     # Far to the right everything has underflowed, and the elasticity is that of the clamp.
     cautious = jnp.clip(newton, jnp.where(elasticity > 70, -0.999, -0.9), 1e3)

@@ -284,4 +284,4 @@ def _compute(
     sums = state.sums + state.errors
     result = kernel(state, sums[0], sums[HEADER:], **options)
     header = lax.stop_gradient(sums[:HEADER])
-    return calls.void_unless((sums[0] > 0) & (sums[1] < 1), result), header
+    return calls.nan_unless((sums[0] > 0) & (sums[1] < 1), result), header

@@ -201,7 +201,7 @@ def _put(
     streams: StreamingDecomposition, fold: jax.Array, stream: StreamingDecomposition
 ) -> StreamingDecomposition:
     changed = jax.tree.map(lambda stack, one: stack.at[fold].set(one), streams, stream)
-    return calls.void_unless((fold >= 0) & (fold < len(streams.sums)), changed)
+    return calls.nan_unless((fold >= 0) & (fold < len(streams.sums)), changed)
 
 
 def _fit_without_each(streams: StreamingDecomposition) -> tuple[jax.Array, jax.Array]:

@@ -18,14 +18,14 @@ from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, check_eps, widen
 from jaxcal._src.inputs.samples import RowSummary, Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
 from jaxcal._src.passes import calls, softmax, tiles
+from jaxcal._src.passes.limits import LossLimits, loss_limits
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
-from jaxcal._src.passes.survey import Survey, survey
 from jaxcal._src.solvers.interpolation import interpolate_optimum
 from jaxcal._src.solvers.temperature import limiting_optimum
 from jaxcal._src.training.accumulator import Accumulator, zero_sums
 
 _GRID_RATIO = 1.37  # The most that neighbouring temperatures differ by. It fixes stored shapes.
-_SURVEY_SIZE = len(Survey._fields)
+_LIMITS_SIZE = len(LossLimits._fields)
 
 
 class StreamingDecomposition(Accumulator):
@@ -70,7 +70,7 @@ class StreamingDecomposition(Accumulator):
         if not 1e-12 <= low < high <= 1e12:
             complaint = f"must rise within [1e-12, 1e12], got {low, high}."
             raise arguments.bad_option("temperature_range", complaint)
-        sums, errors = zero_sums(_SURVEY_SIZE + 5 * len(_grid((low, high))))
+        sums, errors = zero_sums(_LIMITS_SIZE + 5 * len(_grid((low, high))))
         return cls(sums, errors, (low, high), check_eps(eps))
 
     def compute(self, *, allow_nan: bool = False) -> Decomposition:
@@ -114,8 +114,8 @@ def _grid(temperature_range: tuple[float, float]) -> np.ndarray:
     return np.geomspace(1 / high, 1 / low, math.ceil(math.log(high / low, _GRID_RATIO)) + 1)
 
 
-def _unpack(sums: jax.Array) -> tuple[Survey, jax.Array]:
-    return Survey(*sums[:_SURVEY_SIZE]), sums[_SURVEY_SIZE:].reshape(-1, 5)
+def _unpack(sums: jax.Array) -> tuple[LossLimits, jax.Array]:
+    return LossLimits(*sums[:_LIMITS_SIZE]), sums[_LIMITS_SIZE:].reshape(-1, 5)
 
 
 def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array) -> Decomposition:
@@ -126,13 +126,13 @@ def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array
     limit = limiting_optimum(means._replace(margin=constant.margin), 1e6 * constant.closeness)
     best = jax.tree.map(lambda x, y: jnp.where(limit.status == Status.OK, x, y), found, limit)
     known = {"total_loss": best.total_loss, "status": best.status}
-    return calls.void_unless(best.status != Status.OUT_OF_RANGE, from_optimum(best)) | known
+    return calls.nan_unless(best.status != Status.OUT_OF_RANGE, from_optimum(best)) | known
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _sums(temperature_range: tuple[float, float], rows: Rows, found: RowSummary) -> jax.Array:
     betas = jnp.asarray(_grid(temperature_range), rows.top.dtype)
-    return jnp.append(jnp.stack(survey(rows, found)), softmax.cumulants_on(rows, betas))
+    return jnp.append(jnp.stack(loss_limits(rows, found)), softmax.cumulants_on(rows, betas))
 
 
 def _sums_jvp(temperature_range: tuple[float, float], primals: Any, tangents: Any) -> Any:
@@ -161,7 +161,7 @@ def _plain_sums(grid: np.ndarray, rows: Rows, found: RowSummary) -> jax.Array:
 
     unmasked = jnp.sum(below_top() > -MASK_DEPTH, axis=-1, dtype=weights.dtype)
     zero = jnp.zeros_like(weights)
-    each = Survey(
+    each = LossLimits(
         softmax.losses_of(found),
         found.margin,
         zero,

@@ -89,7 +89,7 @@ def _error(
     state: StreamingCalibrationError, _: jax.Array, sums: jax.Array, norm: str, debiased: bool
 ) -> jax.Array:
     error = binned.error_of(Tally(*sums.reshape(-1, state.bins)), norm, debiased)
-    return calls.void_unless(~state._has_sampling_weights, error) if debiased else error
+    return calls.nan_unless(~state._has_sampling_weights, error) if debiased else error
 
 
 def _curve(state: StreamingCalibrationError, _: jax.Array, sums: jax.Array) -> ReliabilityCurve:

@@ -14,7 +14,7 @@ from jaxcal._src.passes.softmax import Rows
 _MASK_MARGINS = 1e7
 
 
-class Survey(NamedTuple):
+class LossLimits(NamedTuple):
     """Weighted sums that give the loss as it is, and as β → 0 and β → ∞. See `softmax`.
 
     Attributes:
@@ -44,8 +44,8 @@ def mask_depth(margin: jax.Array) -> jax.Array:
     return jnp.maximum(MASK_DEPTH, _MASK_MARGINS * margin)
 
 
-def survey(rows: Rows, found: RowSummary) -> Survey:
-    """The survey of `softmax.read`'s result, from one pass with no exponential."""
+def loss_limits(rows: Rows, found: RowSummary) -> LossLimits:
+    """The sums for `softmax.read`'s result, from one pass with no exponential."""
     per_row = [
         softmax.losses_of(found),
         found.margin,
@@ -65,4 +65,4 @@ def survey(rows: Rows, found: RowSummary) -> Survey:
         return softmax.weighted_sums([jnp.log(count), -total / count], weights)
 
     chance_loss, chance_margin = tiles.sum_rows(at_chance, rows.source, rows.weights, rows.top)
-    return Survey(loss, margin, mistakes, chance_loss, chance_margin, tie_loss, closeness)
+    return LossLimits(loss, margin, mistakes, chance_loss, chance_margin, tie_loss, closeness)
