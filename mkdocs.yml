@@ -84,4 +84,3 @@ nav:
   - Contributors:
       - contributing.md
       - architecture.md
-      - solvers.md

@@ -3,6 +3,9 @@
 Each step is found by conjugate gradients, so the Hessian is never formed. The search stops at a
 small step, not at a small gradient: under very uneven weights the heavy rows set the gradient's
 scale, and the loss is almost flat in the directions that they leave free.
+
+A step is small if it moves no log probability by more than 3e-3. If rounding hides the light rows,
+the status is `MAX_ITER`.
 """
 
 from collections.abc import Callable

@@ -3,6 +3,10 @@
 Half a row's worth of label, in all, moves to the other side in the rows nearest the fitted
 boundary. The classes then overlap, so every slope is finite. Rows far from the boundary keep
 their labels, so an accurate model keeps its confidence.
+
+So a fit is made twice, and the second time the 20 nearest rows each move 1/40 of their label. Ties
+share the move, an outlier is left out, and at least two distinct scores take part. The second fit
+is skipped once the slope is known to within 3%.
 """
 
 import jax

@@ -1,9 +1,29 @@
 """A temperature with an intercept: the exact optimum, and the intercept that the data earn.
 
-Both minimise the summed log loss of softmax(βz + b) plus λ/2·‖b‖² over β ≥ 0 (Alexandari,
-Kundaje and Shrikumar, 2020). Each step first moves every class's centre to where β and b
-decouple. The step in β is then one division, its bound is a clip, and float32 stays accurate.
-The Hessian in b is only ever multiplied by vectors, so memory is linear in the classes.
+Both minimise the summed log loss of softmax(βz + b) plus λ/2·‖b‖² over β ≥ 0 (Alexandari, Kundaje
+and Shrikumar, 2020). The exact measure has λ = 0.001, which centres b and keeps an absent class
+finite. Of a shift that is larger than the logits' range, the penalty sees only that range.
+Otherwise it would shrink β to shrink b.
+
+The logits are held as β·(z - centre) + level, with one centre and one level a class. Let g and H be
+the gradient and the Hessian in the levels, c the derivative of g in β, and L the loss. Moving the
+centres by H⁻¹c makes c zero, so Newton's step falls into two, and the bound on β is a clip:
+
+    Δlevel = -H⁻¹g        Δβ = -L' / (L'' - cᵀH⁻¹c).
+
+Conjugate gradients only multiply by H, so memory is linear in the classes. A level moves by
+arcsinh(Δlevel): for a class whose probability is far too low, Newton's step is the missing factor,
+not its logarithm. For the same reason a rare class's step s is first divided by about √(1 + s).
+
+The stopping rule bounds the relative step in β, each class's gradient over its curvature, and
+Newton's decrement: by 3e-3 in the measure, 2e-2 in a fit and 1e-6 in float64. The loss after the
+last step follows from its Taylor series. If β ends at 0, the status is `NO_SIGNAL`.
+
+A free intercept costs about (k - 1)/2n in loss on new rows, and far more if classes are absent. So
+the earned one is 0 unless the test in `shift` finds a shift. Then λ is chosen by empirical Bayes
+(MacKay, "Bayesian interpolation", 1992). With v = k/(k - 1)·Σq(1 - q) for each class, the degrees
+of freedom are df = (k - 1)/k·Σ v/(v + λ), and λ = df/‖b‖². It refits until λ would move b by under
+a tenth of its standard error, in at most four rounds. Derivatives hold λ fixed.
 """
 
 import functools

@@ -1,4 +1,16 @@
-"""The best temperature from the loss and four derivatives on a grid, with no pass over the data."""
+"""The best temperature from the loss and four derivatives on a grid, with no pass over the data.
+
+The grid's values of β are at most a factor of 1.37 apart. The optimum is between the neighbours at
+which the slope changes sign. If there are none, the status is `OUT_OF_RANGE`.
+
+At a position t from 0 to 1 between them, the slope is the polynomial of degree 7 that matches its
+value and three derivatives at both ends. With few mistakes the slope is nearly a constant plus an
+exponential, which no polynomial in t follows. So the polynomial is in exp(-λt), where λ is 0.29
+times the logarithm of the ratio of the two curvatures. Its integral should be the change in the
+loss, and a bump that vanishes at both ends makes up the difference. On a flat loss that difference
+is only rounding. So the 28 bisections for the root ignore as much of it as rounding can explain,
+and any more than the higher derivatives can.
+"""
 
 import jax
 import jax.numpy as jnp

@@ -1,8 +1,19 @@
 """Isotonic regression in parallel rounds, with no loop over rows.
 
-The fit steps up between two blocks only if every stretch of blocks that ends there has a lower
-mean than every stretch that starts there. Each round looks for stretches that break this rule,
-pools the blocks on both sides, and packs what is left. docs/solvers.md has the details.
+Each group of equal scores is a block with the sums Σw·y and Σw, and the fit is the slope of the
+greatest convex minorant of their running sums. So it steps up between two blocks only if every
+stretch of blocks that ends there has a lower mean than every stretch that starts there. Any two
+stretches that break this rule prove that the boundary is no step, whatever happens to the others.
+
+A round seeks such stretches for every boundary by doubling: a stretch of twice the length is the
+whole first half, followed by the lowest stretch found for the second. It pools across every
+boundary that failed, and the next round looks 16 times as far. Sums are only ever added, never
+taken as differences of running sums, so light rows keep their digits beside heavy ones. From 16,384
+rows, a first look 24 rows each way removes most boundaries, and the blocks move to an array a
+sixteenth as long as soon as they fit.
+
+It stops after a round that pools nothing. Single blocks are among the stretches tried, so the means
+then rise strictly, and the fit is exact. Derivatives are those of the blocks' means.
 """
 
 from typing import NamedTuple

@@ -1,8 +1,22 @@
 """Safeguarded Newton for the logistic curve σ(a·f(s) + b), with an implicit derivative.
 
-The curve is held as a·(f - centre) + level and re-centred at every step on the mean that the
-Hessian weighs, which keeps float32 accurate at any scale or offset and beside an outlier.
-docs/solvers.md derives the step and the stopping rule.
+The features f are the score s itself for Platt's curve; log p and -log(1 - p) for beta calibration;
+and for the spline, how much of the way from 0 to s lies in each segment.
+
+One pass sums the residuals r = w·(q - y) and the curvatures h = w·q·(1 - q) against the features.
+The curve is held as a·x + level, with x = f - centre. Each step moves the centre to Σh·f / Σh,
+where the level and the slopes do not interact. Without the penalties,
+
+    Δlevel = -Σr / Σh        (Σh·x·xᵀ) Δa = -Σr·x.
+
+No large terms cancel, so float32 is enough at any scale or offset. With bounds, Δa is the exact
+minimum of that quadratic within them. The search starts from the flat curve at the base rate, where
+no row is saturated. From 32,768 rows it first tries a fit to a subsample.
+
+It stops when a step hardly changes the log-odds of a typical row, nor those of the least and the
+greatest score, since an outlier can hold all the curvature: by 1e-3, or 1e-7 in float64. If the
+classes separate and there is no penalty or guard, it stops within 2e-6 of the infimum. If a slope
+ends at its bound and the others add under 1e-3 to the log-odds, the status is `NOT_RISING`.
 """
 
 import functools

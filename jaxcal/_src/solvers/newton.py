@@ -2,6 +2,13 @@
 
 A solver supplies one function, which evaluates its loss at a point and proposes a step. Points
 and steps are pytrees of the same structure.
+
+The loop keeps the best point so far. If a step raises the loss by more than rounding, it tries a
+third of that step. When a step is small it takes that one too, so the error is about the square of
+the tolerance. After `max_iter` evaluations it returns the best point, with the status `MAX_ITER`.
+
+At the optimum Newton's step is zero, and its derivative with respect to the data is that of the
+optimum. So a gradient differentiates one step, and never the loop. A slope at its bound is held.
 """
 
 import functools

@@ -2,6 +2,10 @@
 
 It allows for the temperature having been fitted. Otherwise it would miss a large shift, most of
 which a high temperature absorbs.
+
+With s = Σ(y - q) and v = Σq(1 - q) for each class, the statistic is (k - 1)/k·Σ s²/(v + 0.1), plus
+what β would gain by moving with the bias. Two standard deviations above its mean earn an intercept.
+Ten give a measure its `SHIFT` warning, if an intercept would also remove 5% of the refinement loss.
 """
 
 from typing import NamedTuple

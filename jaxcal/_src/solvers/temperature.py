@@ -1,9 +1,24 @@
 """The one solver behind every temperature fit: safeguarded Newton, with an implicit derivative.
 
-It solves h(β) = M, where h = -A' falls from the chance margin to 0 (see `softmax`). log h is
-close to linear in β at both ends, so the steps are taken on it. Near the root, four cumulants
-give a step of fourth order, which ends the search without a pass to confirm it. From a start
-fitted on about 6% of the rows, one full pass is usually enough.
+Let β = 1/T, and d = z - max(z) in each row. The mean log loss is A(β) + β·M, where A is the mean of
+log Σ exp(βd) and the margin M is the mean of -d at the label. A is convex, and its derivatives are
+the mean cumulants of d under softmax(βd). So the optimum solves h(β) = M, where h = -A' falls to 0.
+If M = 0 the status is `SEPARABLE`, and β is so large that the loss is within 2e-6 of its infimum.
+If there is no root above 0, it is `NO_SIGNAL`.
+
+The start is held to a small multiple of the inverse of the mistakes' mean margin, which frees the
+search from the logits' scale. On large inputs, a few steps on about 6% of the rows refine it.
+
+The step is Newton's on log h, which is nearly linear in β at both ends. One pass gives four
+cumulants, and inverting their series gives a step whose error is of fourth order. One that leaves
+the bracket around the root becomes the geometric mean of its ends.
+
+The series also estimates that error. Below 2e-6 (1e-12 in float64) the step is taken, and the loss
+follows from its Taylor series with no pass to confirm it. A start within about 4% is close enough.
+That saving is why the temperature has a loop of its own.
+
+The slope in β stays 0 at the optimum, which fixes how β moves with the data. The refinement loss
+ignores that move, so its gradient by a row's logits is β·(softmax(βz) - y)·w.
 """
 
 import functools
