@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+import jaxcal
 from benchmarks import harness
 
 _DATA = Path(os.environ.get("JAXCAL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
@@ -21,10 +22,12 @@ _PUBLISHED = {
 }
 # The command, and then its own peak memory. Linux's ru_maxrss would count that of this process.
 _PROGRAM = """
-import pathlib, sys, jaxcal.cli
-code, status = jaxcal.cli.main(), pathlib.Path("/proc/self/status")
-print(status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else 0, file=sys.stderr)
-sys.exit(code)
+import atexit, pathlib, runpy, sys
+@atexit.register
+def peak(status=pathlib.Path("/proc/self/status")):
+    kilobytes = status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else 0
+    print(kilobytes, file=sys.stderr)
+runpy.run_module("jaxcal", run_name="__main__")
 """
 
 
@@ -35,7 +38,7 @@ def run(quick: bool) -> harness.Tables:
         folder, rows = Path(name), 1000 if quick else 10_000_000
         found = [file for file in _PUBLISHED if (_DATA / file).exists() and not quick]
         if found:
-            yield "A report on a published table", [_twice(file, folder / file) for file in found]
+            yield "A report on a published table", [_published(x, folder / x) for x in found]
 
         y, z = harness.binary(rows)
         duckdb.register("made", {"y": y, "z": z})
@@ -43,10 +46,9 @@ def run(quick: bool) -> harness.Tables:
         loss, results = np.logaddexp(0, np.where(y, -z, z)).mean(dtype=float), []
         for limit in (500,) if quick else (500, 50):
             words = [path, *f"--labels y --logits z --max-memory {limit}".split()]
-            seconds, megabytes, report = _report(words, folder / "cache")
+            costs, report = timed_report(words, folder / f"cache-{limit}")
             harness.agree("total loss", report["total_loss"], loss, 1e-5)
-            case = {"--max-memory": limit, "Streamed": report["streamed"]}
-            results.append(case | {"Seconds": seconds, "Peak MB": megabytes})
+            results.append({"--max-memory": limit, "Streamed": report["streamed"]} | costs)
         yield f"A report on {rows:,} rows of CSV ({os.path.getsize(path) / 1e6:,.0f} MB)", results
 
         wide = str(folder / "wide.parquet")
@@ -58,32 +60,44 @@ def run(quick: bool) -> harness.Tables:
 
 def _apply(path: Path, z: np.ndarray) -> harness.Row:
     output, config = path.with_stem("calibrated"), path.with_name("config.json")
-    words = ["apply", path, "--logits", "z", "--config", config, "--output", output]
-    seconds, megabytes, _ = _command(list(map(str, words)), path.with_name("cache"))
+    words = ["apply", path, "--logits", "z", "--head", "z", "--config", config, "--output", output]
+    costs = _command(words, path.with_name("cache"))[0]
     found = harness.peer("duckdb").sql(f"SELECT calibrated FROM '{output}'").fetchnumpy()
     calibrated = found["calibrated"]
     harness.agree("calibrated", calibrated, 1 / (1 + np.exp(-2 * z[: len(calibrated)])), 1e-5)
-    case = {"Table": path.name, "Rows": len(calibrated), "MB": path.stat().st_size / 1e6}
-    return case | {"Seconds": seconds, "Peak MB": megabytes}
+    if path.suffix == ".csv":
+        output.unlink()
+        costs |= _baseline(words, path.with_name("cache"))
+    return {"Table": path.name, "Rows": len(calibrated), "MB": path.stat().st_size / 1e6} | costs
 
 
-def _twice(file: str, cache: Path) -> harness.Row:
-    words = [str(_DATA / file), *_PUBLISHED[file].split()]
-    (cold, megabytes, _), (second, _, _) = _report(words, cache), _report(words, cache)
-    return {"Table": file, "Cold s": cold, "Second s": second, "Peak MB": megabytes}
+def _published(file: str, cache: Path) -> harness.Row:
+    words = [_DATA.resolve() / file, *_PUBLISHED[file].split()]
+    return {"Table": file} | timed_report(words, cache, twice=True)[0]
 
 
-def _report(words: list[str], cache: Path) -> tuple[float, float | None, dict[str, Any]]:
-    """As `_command`, with the first model's figures."""
-    seconds, megabytes, output = _command(["report", *words, "--json"], cache)
-    return seconds, megabytes, json.loads(output)["files"][0]
+def timed_report(words: list[Any], cache: Path, twice: bool = False) -> tuple[harness.Row, Any]:
+    """The costs of a report with an empty cache, and the first model's figures."""
+    words = ["report", *words, "--json"]
+    costs, output = _command(words, cache)
+    if twice:
+        costs["Second run s"] = _command(words, cache)[0]["Seconds"]
+    return costs | _baseline(words, cache), json.loads(output)["files"][0]
 
 
-def _command(words: list[str], cache: Path) -> tuple[float, float | None, str]:
-    """The seconds from start to exit, the peak megabytes, and what it printed."""
+def _baseline(words: list[Any], cache: Path) -> harness.Row:
+    costs = _command(words, cache / "baseline", harness.BASELINE)[0] if harness.BASELINE else {}
+    return {f"Baseline: {name}": value for name, value in costs.items()}
+
+
+def _command(words: list[Any], cache: Path, package: Any = jaxcal) -> tuple[harness.Row, str]:
+    """The seconds from start to exit and the peak megabytes, and what it printed."""
     environment = os.environ | {"XDG_CACHE_HOME": str(cache)}
     environment.pop("JAX_COMPILATION_CACHE_DIR", None)
-    command, start = [sys.executable, "-c", _PROGRAM, *words], time.monotonic()
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    command, folder = [sys.executable, "-c", _PROGRAM, *words], Path(package.__file__).parents[1]
+    start = time.monotonic()
+    done = subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, check=True
+    )
     seconds, kilobytes = time.monotonic() - start, int(done.stderr.split()[-1])
-    return seconds, kilobytes * 1024 / 1e6 or None, done.stdout
+    return {"Seconds": seconds, "Peak MB": kilobytes * 1024 / 1e6 or None}, done.stdout

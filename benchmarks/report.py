@@ -24,8 +24,7 @@ def run(quick: bool) -> harness.Tables:
             path, p = Path(folder, "table.csv"), 1 / (1 + np.exp(-scale * z))
             np.savetxt(path, np.c_[y, p], "%.9g", ",", header="y,p", comments="")
             words = [str(path), "--labels", "y", "--probs", "p"]
-            cold, megabytes, found = command._report(words, Path(folder))
-            second = None if quick else command._report(words, Path(folder))[0]
+            costs, found = command.timed_report(words, Path(folder), twice=not quick)
         harness.agree("Brier score", found["brier_score"], np.mean((y - p) ** 2), 1e-5)
-        results.append({"Model": name, "Cold s": cold, "Second s": second, "Peak MB": megabytes})
+        results.append({"Model": name} | costs)
     yield f"A report on {_ROWS:,} rows", results
