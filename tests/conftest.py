@@ -16,10 +16,11 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 DATA = Path(os.environ.get("JAXCAL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
-# total loss, refinement, T, top-label error, Platt's a and b on the top label (float64 SciPy)
+# From float64 SciPy: total loss, refinement, T, calibration error (of class 1, if there are two),
+# and Platt's a and b on the top label.
 KNOWN = {
     "cifar10": (0.249171, 0.219638, 1.46636, 0.032588, 0.69878, -0.36263),
-    "imdb": (0.300577, 0.262508, 1.71815, 0.040395, 0.50883, 0.25693),
+    "imdb": (0.300577, 0.262508, 1.71815, 0.040053, 0.50883, 0.25693),
 }
 
 

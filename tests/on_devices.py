@@ -71,8 +71,10 @@ def four_devices():
 
     y, z = place(Y, mesh, "d"), place(Z, mesh, "d")
     with jax.set_mesh(mesh):
-        calibrator = jaxcal.fit_temperature(y, logits=z)
+        calibrator = jaxcal.fit_temperature(y, logits=z, guard=False)
         assert calibrator.temperature == pytest.approx(EXPECTED[2], rel=1e-5)
+        guarded = [jaxcal.fit_temperature(a, logits=b).temperature for a, b in [(y, z), (Y, Z)]]
+        assert float(guarded[0]) == pytest.approx(float(guarded[1]), rel=1e-5)
         assert calibrator(logits=z).sharding.is_equivalent_to(z.sharding, 2)
         gradient = jax.jit(jax.grad(lambda z, y: jaxcal.ts_refinement_loss(y, logits=z)))(z, y)
         assert np.abs(gradient).max() > 0

@@ -14,10 +14,7 @@ PK = special.softmax(ZK.astype(np.float64), axis=-1)
 
 
 def test_real_predictions(real, mode):
-    expected = real.error
-    if real.p.shape[1] == 2:
-        expected = oracles.calibration_error(real.y, real.p[:, 1] / real.p.astype(float).sum(1))
-    assert mode(jaxcal.calibration_error)(real.y, real.p) == pytest.approx(expected, abs=1e-5)
+    assert mode(jaxcal.calibration_error)(real.y, real.p) == pytest.approx(real.error, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_a_configuration_that_fails_cannot_win():
         ({"folds": np.ones((2, 442), bool)}, "once"),
         ({"folds": np.arange(5)}, "shape"),
         ({"folds": np.arange(442) % 3, "stratify": Y}, "given"),
-        ({"folds": np.arange(442) % 3, "groups": np.arange(442) // 10}, "group is in two"),
+        ({"folds": np.arange(442) % 3, "groups": np.arange(442) // 10}, "splits a group"),
         ({"confidence": 95}, "confidence"),
         ({"y": 10**12 + np.arange(442)}, "64 bits"),
         ({"groups": ["a", None] * 221}, "missing values"),

@@ -166,7 +166,7 @@ def _quantiles(problem: Problem, shares: np.ndarray) -> jax.Array:
     so_far, last = jnp.cumsum(ranked.weights), jnp.sum(ranked.weights > 0) - 1
     # A share that is reached exactly must not be missed through rounding.
     wanted = jnp.asarray(shares * (1 - 1e-6), so_far.dtype) * so_far[-1]
-    rows = jnp.searchsorted(so_far, wanted)
+    rows = jax.lax.map(lambda x: jnp.sum(so_far < x), wanted)  # searchsorted needs a fixed length.
     rows = jnp.where(shares < 1, jnp.minimum(rows, last), last)
     return jnp.where(last >= 0, ranked.scores[rows], 0)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxcal._src.base.numerics import times
+from jaxcal._src.base.numerics import sums
 from jaxcal._src.inputs.arguments import is_fixed
 from jaxcal._src.passes import reductions
 from jaxcal._src.passes.reductions import MAX, SUM, Reduction, Terms
@@ -69,12 +69,8 @@ def reduce_columns(
 
 
 def totals(*vectors: jax.Array) -> jax.Array:
-    """The sum of each vector. A CPU compiles four kernels for a sum, none for a product."""
-    if not is_small(vectors[0]):
-        return jnp.stack([jnp.sum(x) for x in vectors])
-    # XLA would turn a product with one row back into a sum.
-    ones = jnp.ones_like(vectors[0])
-    return times(jnp.stack([*vectors, ones]), ones)[:-1]
+    """`sums`, without its copy of long vectors. A product with ones would lose digits."""
+    return sums(*vectors) if is_small(vectors[0]) else jnp.stack([jnp.sum(x) for x in vectors])
 
 
 def sum_terms(terms: Terms, *vectors: jax.Array, plain: bool = False) -> list[jax.Array]:
@@ -88,8 +84,8 @@ def sum_terms(terms: Terms, *vectors: jax.Array, plain: bool = False) -> list[ja
         return jnp.stack(reduce(terms, (SUM,) * len(found), first, *rest, weights, fold=_FOLD))
 
     first, *rest, weights = vectors
-    sums = reductions.sum_blocks(of_block, first[:, None], weights, *rest, most_rows=_VECTOR_BLOCK)
-    return list(sums)
+    table = first[:, None]
+    return list(reductions.sum_blocks(of_block, table, weights, *rest, most_rows=_VECTOR_BLOCK))
 
 
 def maxima(terms: Terms, *vectors: jax.Array) -> list[jax.Array]:
@@ -100,12 +96,12 @@ def maxima(terms: Terms, *vectors: jax.Array) -> list[jax.Array]:
     return reductions.reduce_last(terms, (MAX,) * len(found), *vectors, fold=_FOLD)
 
 
-def along_classes(sums: Operands, maxima: Operands = ()) -> list[jax.Array]:
+def along_classes(summed: Operands, maxima: Operands = ()) -> list[jax.Array]:
     """Sums, then maxima, over the last axis of arrays of one shape. It has no derivative.
 
     Over a short axis they compile to one kernel, in place of three each.
     """
-    how, parts = [SUM] * len(sums) + [MAX] * len(maxima), [*sums, *maxima]
+    how, parts = [SUM] * len(summed) + [MAX] * len(maxima), [*summed, *maxima]
     if is_fixed(parts[0].shape) and parts[0].shape[-1] <= _SHORT:
         return reductions.reduce_together(parts, how, -1)
     return reductions.reduce_plainly(lambda: parts, how)
