@@ -1,12 +1,12 @@
 """The metrics that work on one event, from hidden states and under JAX's transformations."""
 
 import functools
+import re
 
 import jax
 import numpy as np
 import pytest
 from jax import export
-from jax.extend.core import jaxprs_in_params
 
 import jaxcal
 
@@ -45,21 +45,18 @@ def test_exported_from_hidden_states_with_any_number_of_rows(name):
     )
 
 
-def loops(jaxpr):
-    """The length of each scan in a program, and 0 for each `while`."""
-    for equation in jaxpr.eqns:
-        if equation.primitive.name in ("scan", "while"):
-            yield equation.params.get("length", 0)
-        for inner in jaxprs_in_params(equation.params):
-            yield from loops(inner)
+def loops(lowered):
+    """The trips of each loop in a lowered program, or 0 where the data decide."""
+    counted = r"\s*%\w+ = stablehlo.constant dense<(\d+)>.*\n.*compare +LT.*\n\s*stablehlo.return"
+    return [int(trips or 0) for trips in re.findall(rf"cond {{(?:{counted})?", lowered)]
 
 
 @pytest.mark.parametrize("name", METRICS)
 def test_no_loop_has_a_trip_for_each_row(name):
     shapes = [jax.ShapeDtypeStruct((10_007, *x.shape[1:]), x.dtype) for x in (Y, Z, GROUPS)]
     traced = jax.jit(lambda y, z, groups: METRICS[name](groups)(y, logits=z)).trace(*shapes)
-    lengths = list(loops(traced.jaxpr.jaxpr))
+    lowered = traced.lower(lowering_platforms=("cuda",)).as_text()
+    lengths = loops(lowered)
+    assert len(lengths) == lowered.count("stablehlo.while")
     assert max(lengths, default=0) <= 50
     assert 0 not in lengths or name in ("summary", "corp")  # These iterate until they converge.
-    lowered = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert lowered.count("stablehlo.while") <= len(lengths)

@@ -17,7 +17,6 @@ from jaxcal._src.metrics.forecasts import event_of, forecasts_of, sort_key
 from jaxcal._src.metrics.independence import ADVICE, Independence, independence_of
 from jaxcal._src.metrics.one_against_rest import Classes
 from jaxcal._src.passes import calls
-from jaxcal._src.resampling.student import normal_tails
 
 _TERMS = 60  # Enough from x = 0.2, below which both p-values are 1.
 _STRETCHES = 8  # The groups' variance is measured between the ends of this many parts of the sum.
@@ -190,5 +189,6 @@ def _p_values(x: jax.Array) -> jax.Array:
     """The chances of x for Brownian motion's range, its largest size, and the size of its end."""
     j = jnp.arange(1, _TERMS + 1, dtype=x.dtype)
     factors = (2 * (j % 2) - 1)[None] * jnp.stack([4 * j, jnp.full_like(j, 2), j == 1])
-    series = jnp.sum(factors * normal_tails(jnp.stack([j, 2 * j - 1, j]) * x[:, None]), axis=1)
+    tails = jax.lax.erfc(jnp.stack([j, 2 * j - 1, j]) * x[:, None] / 2**0.5)
+    series = jnp.sum(factors * tails, axis=1)
     return jnp.where((x < 0.2) & (jnp.arange(3) < 2), 1, jnp.clip(series, 0, 1))

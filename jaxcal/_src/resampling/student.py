@@ -4,6 +4,8 @@ Student's t is mapped to the normal by Wallace's formula (1959), which inverts i
 95% it is within 0.6% from five units on, and errs on the wide side with fewer.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -20,14 +22,19 @@ def narrowed(reach: jax.Array, size: jax.Array) -> jax.Array:
     return jnp.sqrt((size - 1) * jnp.log1p(reach**2 / size)) / _stretch(size)
 
 
-def normal_reach(confidence: jax.Array | float) -> jax.Array:
+def normal_reach(confidence: jax.Array) -> jax.Array:
     """The z for which ±z holds this share of a normal distribution."""
-    return 2**0.5 * jax.lax.erf_inv(confidence)
+    return 2**0.5 * _in_float32(jax.lax.erf_inv, confidence)
 
 
 def normal_tails(z: jax.Array) -> jax.Array:
     """The share of a normal distribution outside ±z."""
-    return jax.lax.erfc(z / 2**0.5)
+    return _in_float32(jax.lax.erfc, z / 2**0.5)
+
+
+def _in_float32(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+    """It is enough for an interval. JAX cannot lower these in float64 inside a float32 program."""
+    return function(x.astype(jnp.float32)).astype(x.dtype)
 
 
 def _stretch(size: jax.Array) -> jax.Array:
