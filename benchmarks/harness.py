@@ -25,7 +25,7 @@ Tables = Iterator[tuple[str, list[Row]]]
 SECONDS_EACH = 0.6
 SKIPPED: set[str] = set()
 BASELINE: Any = None  # Another checkout's jaxcal, if one is to be timed too.
-_ROUNDS = 3
+_ROUNDS = 12
 _PACKAGES = ("jax", "optax", "numpy", "torch", "probmetrics", "scikit-learn", "torchmetrics")
 
 
@@ -67,12 +67,23 @@ def race(contenders: dict[str, Callable[[], Any]]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(_ROUNDS if SECONDS_EACH else 1):
         for name, function in contenders.items():
-            time.sleep(SECONDS_EACH / 4)  # A peer's BLAS threads spin for 0.1 s after a call.
+            if len(times[name]) >= 3 and sum(times[name]) > 3 * SECONDS_EACH:
+                continue
+            _wait_until_idle()
             deadline = time.perf_counter() + SECONDS_EACH / _ROUNDS
             times[name].append(once(function)[0])
             while time.perf_counter() < deadline:
                 times[name].append(once(function)[0])
     return {name: 1e3 * statistics.median(values) for name, values in times.items()}
+
+
+def _wait_until_idle() -> None:
+    """A peer's BLAS threads spin for about 0.1 s after a call."""
+    for _ in range(30):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
 
 
 def agree(name: str, ours: Any, theirs: Any, tolerance: float) -> None:

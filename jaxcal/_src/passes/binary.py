@@ -25,7 +25,10 @@ class BinaryRows(NamedTuple):
 
     @classmethod
     def of(cls, samples: Samples) -> "BinaryRows":
-        return cls(samples.predictions.logits(), samples.outcomes(), samples.normalized_weights)
+        s = samples.predictions.logits()
+        if not samples.raw.is_logits and softmax.is_many(s):
+            s = reductions.on_stored(lambda s: s, s)  # Fused into a pass, it is not vectorised.
+        return cls(s, samples.outcomes(), samples.normalized_weights)
 
     @property
     def classes(self) -> int:

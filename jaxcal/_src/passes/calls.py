@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled, fetch
 from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.inputs import padding
+from jaxcal._src.inputs.arguments import is_traced
 from jaxcal._src.inputs.handing import call_with
 from jaxcal._src.inputs.padding import PerRow
 from jaxcal._src.inputs.reading import Inputs
@@ -94,6 +96,13 @@ def execute(
     """Like `run`, but returns the diagnostics for the caller to `announce`."""
     padded, args = padding.pad(inputs, args)
     stored = not isinstance(inputs.predictions.values, jax.core.Tracer)
+    if options.get("shortcut") and not is_traced(inputs):
+        # Outside `jit`, the full path is compiled only if it is needed.
+        result, is_right = compiled(options["shortcut"], padded)
+        if not is_traced(is_right):
+            if fetch(is_right):
+                return result, Diagnostics(np.zeros(1, np.int32), ())  # type: ignore[arg-type]
+            del options["shortcut"]
     result, diagnostics = compiled(_execute, padded, args, kernel=kernel, stored=stored, **options)
     return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), diagnostics
 
