@@ -37,13 +37,13 @@ class _Programs:
 _PROGRAMS = _Programs()
 
 
-def bounded_jit(function: Callable[P, T], static_argnums: tuple[int, ...] = ()) -> Callable[P, T]:
-    """Jits `function`. When all such functions hold too many programs, they drop them.
+def bounded_jit(function: Callable[P, T], **options: Any) -> Callable[P, T]:
+    """`jax.jit` with its `options`. When all such functions hold too many programs, they drop them.
 
     It is traced under JAX's standard dtype promotion, whatever the caller has set.
     """
 
-    @functools.partial(jax.jit, static_argnums=static_argnums)
+    @functools.partial(jax.jit, **options)
     @functools.wraps(function)
     def jitted(*args: Any, **kwargs: Any) -> T:
         _PROGRAMS.add(jitted)

@@ -1,17 +1,21 @@
 """What lets one kernel serve unsharded arrays, Auto and Explicit meshes, and `shard_map`."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import find_top_trace
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxcal._src.base.compilation import bounded_jit
 
 T = TypeVar("T")
+
+_FEW_SCORES = 2**16
 
 
 def with_auto_axes(function: Callable[..., T], *args: Any, like: jax.Array | None = None) -> T:
@@ -37,9 +41,26 @@ def compiled(function: Callable[..., T], *args: Any, **options: Any) -> T:
     return _compiled(function, tuple(options.items()), *args)
 
 
-@functools.partial(bounded_jit, static_argnums=(0, 1))
-def _compiled(function: Callable[..., T], options: Any, *args: Any) -> T:
+def compiled_for(scores: Any, function: Callable[..., T], *args: Any, **options: Any) -> T:
+    """`compiled`, for work in proportion to the `scores`.
+
+    jax 0.10 has a second code generator, which compiles in half the time, and whose code is as
+    fast on few scores. Only an outermost `jit` can ask for it.
+    """
+    is_outermost = type(find_top_trace(())).__name__ == "EvalTrace"
+    if jax.__version_info__ < (0, 11) and is_outermost and math.prod(scores.shape) <= _FEW_SCORES:
+        return _compiled_sooner(function, tuple(options.items()), *args)
+    return compiled(function, *args, **options)
+
+
+def _call(function: Callable[..., T], options: Any, *args: Any) -> T:
     return with_auto_axes(functools.partial(function, **dict(options)), *args)
+
+
+_compiled = bounded_jit(_call, static_argnums=(0, 1))
+_compiled_sooner = bounded_jit(
+    _call, static_argnums=(0, 1), compiler_options={"xla_cpu_use_fusion_emitters": False}
+)
 
 
 def varying_like(carry: T, data: jax.Array) -> T:

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.record import Record, static
-from jaxcal._src.base.sharding import compiled, fetch
+from jaxcal._src.base.sharding import compiled, compiled_for, fetch
 from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import is_traced
@@ -103,7 +103,8 @@ def execute(
             if fetch(is_right):
                 return result, Diagnostics(np.zeros(1, np.int32), ())  # type: ignore[arg-type]
             del options["shortcut"]
-    result, diagnostics = compiled(_execute, padded, args, kernel=kernel, stored=stored, **options)
+    options |= {"kernel": kernel, "stored": stored}
+    result, diagnostics = compiled_for(padded.predictions, _execute, padded, args, **options)
     return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), diagnostics
 
 
