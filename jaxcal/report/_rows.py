@@ -76,14 +76,14 @@ class Rows:
             return self.labels.astype(float)
         if self.classes == 2:
             ones = self.labels.astype(float)
-            return np.column_stack([1 - ones, ones])
+            return np.stack([1 - ones, ones]).T
         return self.labels[:, None] == np.arange(self.classes)
 
     def log_probabilities(self) -> np.ndarray:
         """`(rows, k)`, in float64."""
         values = self.values.astype(float)
         if values.ndim == 1 and self.is_logits:
-            return -np.logaddexp(0, np.column_stack([values, -values]))
+            return two_logs(values)
         if values.ndim == 1:
             values = np.column_stack([1 - values, values])
         with np.errstate(divide="ignore"):
@@ -91,6 +91,8 @@ class Rows:
 
     def forecasts(self) -> Self:
         """The one question that a summary asks: of class 1 if there are two, else the top label."""
+        if self.values.ndim == 1:
+            return dataclasses.replace(self, labels=self.targets()[:, 1])
         logs = self.log_probabilities()
         column = np.ones(len(self), int) if self.classes == 2 else logs.argmax(axis=1)
         chosen = np.arange(len(self)), column
@@ -111,8 +113,15 @@ def weighted(weights: np.ndarray, are_counts: bool) -> Any:
     return jaxcal.Counts(weights) if are_counts else jaxcal.SamplingWeights(weights)
 
 
+def two_logs(s: np.ndarray) -> np.ndarray:
+    """The log-probabilities of log-odds. NumPy sums two columns sooner if each is contiguous."""
+    return (np.minimum(np.stack([-s, s]), 0) - np.log1p(np.exp(-np.abs(s)))).T
+
+
 def log_softmax(z: np.ndarray) -> np.ndarray:
     """It stays exact for a probability near 1."""
+    if z.shape[1] == 2:
+        return two_logs(z[:, 1] - z[:, 0])
     top = np.arange(len(z)), z.argmax(axis=1)
     z = z - z[top][:, None]
     others = np.exp(z)

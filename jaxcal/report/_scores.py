@@ -42,7 +42,7 @@ def scaled_losses(rows: Rows, temperature: float = 1.0, bias: np.ndarray | float
 def probabilities(forecasts: Rows) -> np.ndarray:
     """The chance that each forecast gives its event."""
     if forecasts.is_logits:
-        return np.exp(-np.logaddexp(0, -forecasts.values.astype(float)))
+        return np.exp(forecasts.log_probabilities()[:, 1])
     return np.clip(forecasts.values.astype(float), 0, 1)
 
 

@@ -13,6 +13,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import IO, TextIO
 
 import duckdb
@@ -194,9 +195,13 @@ class TextTable(Table):
                 taken = f"len(split({self._row}, chr(9))) >= {width}"
             faults[_OPEN_QUOTE] = f"if(contains({self._row}, chr(10)), {taken}, false)"
         query = f"SELECT {', '.join([*expressions, *faults.values()])} FROM {self._source}"
-        with self._parsing(), duckdb.connect(config=_SETTINGS) as database:
+        with (
+            self._parsing(),
+            duckdb.connect(config=_SETTINGS) as database,
+            ThreadPoolExecutor(1) as reader,
+        ):
             database.execute("SET enable_progress_bar = false")
-            for batch in database.sql(query).to_arrow_reader(self._batch_rows):
+            for batch in _ahead(database.sql(query).to_arrow_reader(self._batch_rows), reader):
                 for cause, found in zip(faults, batch.columns[len(expressions) :], strict=True):
                     if found.true_count:
                         row = done + int(np.asarray(found).argmax()) + 1
@@ -217,6 +222,14 @@ class TextTable(Table):
 
     def _error(self, place: str, cause: str) -> ValueError:
         return ValueError(f"{self.file.name}: {place} {cause.format(separator=self._separator)}")
+
+
+def _ahead(batches: Iterator[pa.RecordBatch], reader: Executor) -> Iterator[pa.RecordBatch]:
+    """Reads each batch while the one before it is in use."""
+    following = reader.submit(next, batches, None)
+    while (batch := following.result()) is not None:
+        following = reader.submit(next, batches, None)
+        yield batch
 
 
 def _literal(text: str) -> str:
