@@ -34,7 +34,7 @@ def normal_tails(z: jax.Array) -> jax.Array:
 
 def _in_float32(function: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """It is enough for an interval. JAX cannot lower these in float64 inside a float32 program."""
-    return function(x.astype(jnp.float32)).astype(x.dtype)
+    return function(jnp.asarray(x, jnp.float32)).astype(jnp.result_type(x))
 
 
 def _stretch(size: jax.Array) -> jax.Array:
