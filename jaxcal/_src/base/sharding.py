@@ -1,7 +1,6 @@
 """What lets one kernel serve unsharded arrays, Auto and Explicit meshes, and `shard_map`."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,8 +13,6 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxcal._src.base.compilation import bounded_jit
 
 T = TypeVar("T")
-
-_FEW_SCORES = 2**16
 
 
 def with_auto_axes(function: Callable[..., T], *args: Any, like: jax.Array | None = None) -> T:
@@ -41,14 +38,13 @@ def compiled(function: Callable[..., T], *args: Any, **options: Any) -> T:
     return _compiled(function, tuple(options.items()), *args)
 
 
-def compiled_for(scores: Any, function: Callable[..., T], *args: Any, **options: Any) -> T:
-    """`compiled`, for work in proportion to the `scores`.
+def compiled_sooner(function: Callable[..., T], *args: Any, **options: Any) -> T:
+    """`compiled`, for a call whose cost is mostly compiling.
 
-    jax 0.10 has a second code generator, which compiles in half the time, and whose code is as
-    fast on few scores. Only an outermost `jit` can ask for it.
+    jax 0.10 has a second code generator, which takes half the time and far less memory. Its code
+    can be slower on large arrays. Only an outermost `jit` can ask for it.
     """
-    is_outermost = type(find_top_trace(())).__name__ == "EvalTrace"
-    if jax.__version_info__ < (0, 11) and is_outermost and math.prod(scores.shape) <= _FEW_SCORES:
+    if jax.__version_info__ < (0, 11) and type(find_top_trace(())).__name__ == "EvalTrace":
         return _compiled_sooner(function, tuple(options.items()), *args)
     return compiled(function, *args, **options)
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from jaxcal._src.base.errors import Fault
 from jaxcal._src.base.record import Record, static
-from jaxcal._src.base.sharding import compiled, compiled_for, fetch
+from jaxcal._src.base.sharding import compiled, compiled_sooner, fetch
 from jaxcal._src.base.status import Caution, Status, warn, warn_of
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import is_traced
@@ -26,6 +27,8 @@ from jaxcal._src.passes.shortcut import with_fallback
 __all__ = ["PerRow", "call_with", "describe", "fetch", "find_cause", "first_rows"]
 
 T = TypeVar("T")
+
+_FEW = 2**16  # Scores.
 
 Flags = dict[Any, Any]
 """Maps a `Caution`, or a `Fault` among `diagnosis.REFUSALS`, to whether it holds."""
@@ -103,8 +106,8 @@ def execute(
             if fetch(is_right):
                 return result, Diagnostics(np.zeros(1, np.int32), ())  # type: ignore[arg-type]
             del options["shortcut"]
-    options |= {"kernel": kernel, "stored": stored}
-    result, diagnostics = compiled_for(padded.predictions, _execute, padded, args, **options)
+    call = compiled_sooner if stored and math.prod(padded.predictions.shape) <= _FEW else compiled
+    result, diagnostics = call(_execute, padded, args, kernel=kernel, stored=stored, **options)
     return padding.trim(result, inputs.predictions.sample_shape, padded is not inputs), diagnostics
 
 

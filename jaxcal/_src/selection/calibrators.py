@@ -1,6 +1,5 @@
 """Choosing a calibrator by cross-validation."""
 
-import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from jax import lax
 from jaxcal._src.base import table
 from jaxcal._src.base.errors import Fault, InputError
 from jaxcal._src.base.record import Record, static
-from jaxcal._src.base.sharding import compiled, compiled_for
+from jaxcal._src.base.sharding import compiled, compiled_sooner
 from jaxcal._src.base.status import Caution, Status, warn_of
 from jaxcal._src.inputs import padding
 from jaxcal._src.inputs.arguments import Data, Scalar, is_traced
@@ -208,18 +207,19 @@ def select_calibrator(
     padded, split = inputs, read_folds(folds, rows)
     if not isinstance(size := inputs.predictions.values.size, int) or size <= _MOST_PADDED:
         padded, split = padding.pad(inputs, calls.PerRow(split, is_flat=True))
-    run = functools.partial(compiled_for, padded.predictions)
-    division, key, diagnostics = run(_divide, padded, split, key, loss=loss)
+    division, key, diagnostics = compiled_sooner(_divide, padded, split, key, loss=loss)
     calls.announce(diagnostics, inputs)
     if not is_traced(division):
         check_groups(division.groups, division.weights)
 
     # A program for each family is quicker to compile than one for all, and serves any list.
-    trials = [run(_try, padded, division, diagnostics, family=f, loss=loss) for f in families]
+    trials = [
+        compiled_sooner(_try, padded, division, diagnostics, family=f, loss=loss) for f in families
+    ]
     complexities = [each for family in families for each in family.complexities]
     ranks = np.argsort(np.argsort(complexities, kind="stable"))
     results = [trial[1:] for trial in trials]
-    fields = run(_choose, key, results, ranks, division, confidence, draws=draws)
+    fields = compiled_sooner(_choose, key, results, ranks, division, confidence, draws=draws)
     turns = division.folds.count + 1
     fits = [(each, turns * index) for trial in trials for index, each in enumerate(trial.fits)]
     finals = [_cut(each, at + turns - 1) for each, at in fits]
