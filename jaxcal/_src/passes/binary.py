@@ -25,10 +25,7 @@ class BinaryRows(NamedTuple):
 
     @classmethod
     def of(cls, samples: Samples) -> "BinaryRows":
-        s = samples.predictions.logits()
-        if not samples.raw.is_logits and softmax.is_many(s):
-            s = reductions.on_stored(lambda s: s, s)  # Fused into a pass, it is not vectorised.
-        return cls(s, samples.outcomes(), samples.normalized_weights)
+        return cls(samples.predictions.logits(), samples.outcomes(), samples.normalized_weights)
 
     @property
     def classes(self) -> int:
@@ -44,7 +41,10 @@ class BinaryRows(NamedTuple):
             loss = log1p(exp2(gap * (-1 / LN2), may_underflow=True)) + margin
             return [loss, margin, jnp.where(margin > 0, 1.0, 0), jnp.where(gap == 0, LN2, 0)]
 
-        return Totals(*self._sums(terms))
+        if not softmax.is_many(self.weights):
+            return Totals(*self._sums(terms))
+        # With the checks and the logarithms fused into it, this pass would not be vectorised.
+        return Totals(*reductions.on_stored(lambda *xs: BinaryRows(*xs)._sums(terms), *self))
 
     def cumulants(self, beta: jax.Array, count: int = 5) -> jax.Array:
         def terms(rows: BinaryRows) -> list[jax.Array]:

@@ -85,7 +85,7 @@ def on_stored(function: Callable[..., Any], table: jax.Array, *columns: jax.Arra
     One that is already in memory is not copied.
     """
     if jax.__version_info__ >= (0, 11, 2):
-        return function(lax.optimization_barrier(table), *columns)
+        return function(*map(lax.optimization_barrier, (table, *columns)))
     # Before that release a CPU fuses through a barrier, but not into a branch.
     hidden = lax.platform_dependent(
         cpu=lambda: lax.optimization_barrier(True), default=lambda: True

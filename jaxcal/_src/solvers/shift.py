@@ -18,7 +18,6 @@ from jaxcal._src.base.numerics import ratio
 from jaxcal._src.inputs.predictions import widen
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, tiles
-from jaxcal._src.passes.binary import BinaryRows
 from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.ranking import sum_by_bin
 from jaxcal._src.passes.summary import pick
@@ -116,7 +115,7 @@ def _sum_two(samples: Samples, beta: jax.Array) -> _Sums:
         return [w * x for x in (g * u, h * u * u, g, h * u, h, t, 1 - t)]
 
     outcomes = samples.outcomes() if samples.is_soft else samples.labels  # Converted in the pass.
-    rows = [x.ravel() for x in (BinaryRows.of(samples).log_odds, outcomes, samples.weights)]
+    rows = [x.ravel() for x in (samples.predictions.logits(), outcomes, samples.weights)]
     slope, curvature, gradient, coupling, variance, ones, zeros = columns.sum_terms(terms, *rows)
     return _Sums(slope, curvature, gradient, coupling, variance, variance, (ones > 0) & (zeros > 0))
 
