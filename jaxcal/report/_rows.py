@@ -91,7 +91,7 @@ class Rows:
 
     def forecasts(self) -> Self:
         """The one question that a summary asks: of class 1 if there are two, else the top label."""
-        if self.values.ndim == 1:
+        if self.values.ndim == 1:  # Unrounded, so that scores on a bin's edge stay there.
             return dataclasses.replace(self, labels=self.targets()[:, 1])
         logs = self.log_probabilities()
         column = np.ones(len(self), int) if self.classes == 2 else logs.argmax(axis=1)
@@ -101,8 +101,6 @@ class Rows:
     def of_event(self, outcomes: np.ndarray, logs: np.ndarray) -> Self:
         """The same rows, as forecasts of an event with these log-probabilities."""
         values = log_odds(logs) if self.is_logits else np.exp(logs)
-        if self.values.ndim == 1:
-            values = self.values  # Unrounded, so that those on a bin's edge stay there.
         return dataclasses.replace(self, labels=outcomes.astype(float), values=values)
 
 

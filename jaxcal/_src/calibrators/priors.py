@@ -230,9 +230,8 @@ def _shift(source: jax.Array, target: jax.Array) -> PriorShift:
 def _rows(samples: Samples) -> tuple[Predictions, jax.Array]:
     """The predictions and their weights, along one axis."""
     axes, predictions = samples.weights.ndim, dataclasses.replace(samples.raw, floored=None)
-    return predictions.map_rows(
-        lambda x: x.reshape(-1, *x.shape[axes:])
-    ), samples.normalized_weights.ravel()
+    flat = predictions.map_rows(lambda x: x.reshape(-1, *x.shape[axes:]))
+    return flat, samples.normalized_weights.ravel()
 
 
 def _estimate(samples: Samples, source: jax.Array) -> calls.Flagged:

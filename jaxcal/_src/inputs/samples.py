@@ -50,7 +50,7 @@ class Samples(NamedTuple):
         raw: The predictions, with two columns read as binary. Rows of weight zero may hold
             anything.
         summary: That of `raw` and `labels`, if `raw` holds `(..., k)` logits; else None.
-        weights: Finite and not negative. Sampling weights sum to their `effective_size`.
+        weights: Finite and not negative. Sampling weights sum to their effective size, (Σw)² / Σw².
         valid: Whether all rows of nonzero weight keep the rules.
         floored: Whether a true label has probability 0, so that log loss depends on `eps`.
         groups: Each row's group, from 0 and below the number of rows; or None.
@@ -69,11 +69,6 @@ class Samples(NamedTuple):
     weight_kind: WeightKind = WeightKind.COUNTS
     is_sampling: jax.Array | np.bool_ = np.False_
     is_ambiguous: jax.Array | np.bool_ = np.False_
-
-    @property
-    def effective_size(self) -> jax.Array:
-        """(Σw)² / Σw²: the number of rows, if the weights are sampling weights."""
-        return ratio(1, jnp.sum(self.normalized_weights**2))
 
     @property
     def mask(self) -> jax.Array:

@@ -16,6 +16,7 @@ from jax import lax
 from jaxcal._src.base.numerics import below, log1p, ratio, sums, times
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import columns, reductions
+from jaxcal._src.passes.binary import BinaryRows
 from jaxcal._src.passes.exponential import LN2, exp2
 from jaxcal._src.passes.limits import mask_depth
 from jaxcal._src.passes.ranking import sum_by_bin
@@ -252,10 +253,7 @@ def pose(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses | M
 
 
 def _pose_two(samples: Samples, keeps_zero: jax.Array | bool) -> tuple[TwoClasses, Frame]:
-    s, t, w = (
-        x.ravel()
-        for x in (samples.predictions.logits(), samples.outcomes(), samples.normalized_weights)
-    )
+    s, t, w = (x.ravel() for x in BinaryRows.of(samples))
     s = jnp.clip(s, jnp.finfo(s.dtype).min / 4, jnp.finfo(s.dtype).max / 4)
     (margin,) = columns.totals(w * jnp.where(s >= 0, (1 - t) * s, -t * s))
     depth = mask_depth(lax.stop_gradient(margin))
