@@ -43,6 +43,16 @@ def bounded_programs():
         jax.clear_caches()
 
 
+@pytest.fixture
+def no_programs():
+    """Drops jaxcal's programs, for a test that counts them or patches what they are traced from."""
+    from jaxcal._src.base.compilation import _PROGRAMS
+
+    _PROGRAMS.clear()
+    yield
+    _PROGRAMS.clear()
+
+
 @pytest.fixture(params=list(KNOWN))
 def real(request):
     """Real models' predictions, as `y`, `p`, their `paths` and the known values."""

@@ -63,9 +63,9 @@ def test_lowers_for_accelerators_with_no_blocking_and_no_callback(platform):
     assert "x12x100x" not in module
 
 
-def test_the_accelerator_path_on_this_device(monkeypatch):
+def test_the_accelerator_path_on_this_device(monkeypatch, no_programs):
     monkeypatch.setattr(reductions, "tuned_for_cpu", lambda: False)
-    y, z = oracles.multiclass(n=333, k=77)  # A shape of its own, so that it is traced here.
+    y, z = oracles.multiclass(n=333, k=77)
     parts = jaxcal.loss_decomposition(y, logits=z)
     found = [parts[key] for key in ("total_loss", "refinement_loss", "optimal_temperature")]
     np.testing.assert_allclose(found, oracles.decomposition(y, z), rtol=1e-5)

@@ -4,12 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import jax
-import numpy as np
 import pytest
 
 import jaxcal
-from jaxcal._src.passes import calls
 
 PACKAGE = Path(jaxcal.__file__).parent
 LAYERS = ["base", "inputs", "passes", "solvers", "resampling", "protocol", "calibrators"]
@@ -64,14 +61,3 @@ def test_a_flax_that_cannot_import_says_what_to_install(tmp_path, monkeypatch):
     ) as caught:
         importlib.import_module("jaxcal.nnx")
     assert "a_name_that_was_removed" in str(caught.value.__cause__)
-
-
-def test_plain_calls_compile_once(monkeypatch):
-    traces, prepare = [], calls.prepare
-    monkeypatch.setattr(calls, "prepare", lambda x, **kw: traces.append(1) or prepare(x, **kw))
-    y = np.arange(11) % 2
-    for scale in (1.0, 2.0, 3.0):
-        z = scale * (y - np.linspace(-0.5, 1.4, 11, dtype=np.float32))
-        jaxcal.find_optimal_temperature(y, None, scale, int(20 * scale), logits=z)
-    assert len(traces) == 1
-    assert not jax.config.read("jax_enable_x64")

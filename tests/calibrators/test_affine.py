@@ -157,7 +157,7 @@ def test_a_search_that_rounding_stalls_still_reaches_the_optimum():
 
 
 @pytest.mark.slow
-def test_blocks_of_rows_give_the_fit_of_the_whole(monkeypatch):
+def test_blocks_of_rows_give_the_fit_of_the_whole(monkeypatch, no_programs):
     y, z = oracles.multiclass(n=203, k=3)
     z[:, 0] *= 2
     whole = jaxcal.fit_matrix_scaling(y, logits=z)

@@ -115,7 +115,7 @@ def test_a_bad_row_is_named_in_the_callers_shape(shape, wrap, row):
     assert (caught.value.fault, caught.value.row) == (Fault.NAN, row)
 
 
-def test_many_lengths_share_few_programs():
+def test_many_lengths_share_few_programs(no_programs):
     traces = []
 
     class Counted(jaxcal.Calibrator):

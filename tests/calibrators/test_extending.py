@@ -84,7 +84,7 @@ def test_a_binary_calibrator_with_options():
     assert round_trip(fitted).shift == fitted.shift
 
 
-def test_a_learned_floor_and_traced_options():
+def test_a_learned_floor_and_traced_options(no_programs):
     traces = []
 
     class Scale(Calibrator):

@@ -10,7 +10,7 @@ from tests import oracles
 
 
 @pytest.fixture
-def traces(monkeypatch):
+def traces(monkeypatch, no_programs):
     seen, prepare = [], calls.prepare
     monkeypatch.setattr(calls, "prepare", lambda x, **kw: seen.append(1) or prepare(x, **kw))
     return seen
@@ -22,6 +22,15 @@ def test_a_hundred_lengths_share_few_programs(traces):
         found = jaxcal.log_loss(y[:n], logits=z[:n])
         assert found == pytest.approx(oracles.log_loss(y[:n], z[:n]), rel=2e-6)
     assert 1 <= len(traces) <= 10
+
+
+def test_other_values_and_options_share_a_program(traces):
+    y = np.arange(11) % 2
+    for scale in (1.0, 2.0, 3.0):
+        z = scale * (y - np.linspace(-0.5, 1.4, 11, dtype=np.float32))
+        jaxcal.find_optimal_temperature(y, None, scale, int(20 * scale), logits=z)
+    assert len(traces) == 1
+    assert not jax.config.read("jax_enable_x64")
 
 
 def test_results_by_row_lose_their_padding():

@@ -174,12 +174,12 @@ def test_logits_that_look_like_probabilities():
     assert state.reliability_curve().counts.tolist() == [0, 1, 0, 0, 0, 1, 0, 1, 0, 1]
 
 
-def test_many_lengths_share_a_program(caplog):
-    state = EMPTY.update(Y, logits=Z, sample_weight=0)
+def test_many_lengths_share_a_program(caplog, no_programs):
+    state = EMPTY
     with jax.log_compiles():
         for start, end in itertools.pairwise([0, 1, 10, 50, 133, 240, 400]):
             state = state.update(Y[start:end], logits=Z[start:end])
-    assert "Compiling" not in caplog.text
+    assert caplog.text.count("Compiling") == 1
     check(state.compute(), oracles.decomposition(Y, Z))
 
 
