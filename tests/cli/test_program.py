@@ -96,6 +96,7 @@ def start(*words, code="pass", **streams):
 def test_ctrl_c_while_jax_is_imported():
     code = (
         "import signal\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job ignores it.
         "sys.addaudithook(lambda event, details: event == 'import' and details[0] == 'jax' "
         f"and signal.raise_signal({int(signal.SIGINT)}))"
     )
