@@ -43,6 +43,8 @@ TEXTS = {
     "excel.csv": "\ufeffsep=;\r\nTitle\r\n\r\n€;p<;calibrated>\r\na;0,5<;0,5>\r\n;<;>\r\n",
     "untidy.csv": "p,note<,calibrated>\r\n50%<,,0.5>\n  \n\n0.5,a,<0.5>\r0.5,b<,0.5>\n\n",
     "r.txt": '"the site" "p"< calibrated>\n"1" "a b" 0.5< 0.5>\n"2" "c" NA< NA>\n',
+    "spaces.txt": "a p <calibrated>\n1 0.5 <0.5>\n2 0.5< 0.5>\n",
+    "wide.csv": f"p{',x' * 1500}<,calibrated>\n0.5{',1' * 1500}<,0.5>\n0.5,1<{',' * 1500}0.5>\n",
     "quotes.tsv": 'a\tp<\tcalibrated>\n"deck\t0.5<\t0.5>\n12"\t0.5<\t0.5>\n',
     "alone.csv": "p<,calibrated>\n0.5<,0.5>\n<,>\n0.5<,0.5>\n",
     "records.jsonl": '{"n":1.10,"p":5e-1<, "calibrated": 0.5>}\r\n\n{<"calibrated": null>}',
@@ -56,11 +58,19 @@ def test_text_is_only_added_to(command, monkeypatch, name):
     Path(name).write_bytes("".join(parts[::2]).encode())
     assert command(f"{APPLY} {name} --probs p --drop-missing --output o{name}").code == 0
     assert Path(f"o{name}").read_bytes().decode() == "".join(parts)
+    assert command(f"{APPLY} o{name} --probs calibrated --drop-missing --output o.npy").code == 0
 
 
 def test_results_never_land_on_another_row(command):
     Path("t.csv").write_text('p,note\n0.1,a\n""\n0.9,b\n')
     assert "empty cell in quotes" in command.failure(f"{APPLY} t.csv --probs p --output o.csv")
+
+
+def test_a_result_is_not_joined_to_a_spare_cell_in_quotes(command):
+    Path("t.csv").write_text('p,note\n0.1,"a"\n0.9,b,""\n')
+    assert "more cells than the header" in command.failure(
+        f"{APPLY} t.csv --probs p --output o.csv"
+    )
 
 
 def test_a_missing_cell_is_an_error_unless_dropped(command):

@@ -83,7 +83,9 @@ def _candidates(lines: list[str], keys: Sequence[str], options: Options) -> Iter
             continue
         if separator == " " and row[:1] == ["#"]:  # As numpy.savetxt writes a header.
             row = row[1:]
-        if any(row) and (separator != " " or all(row[1:-1])):
+        if separator == " " and row[-1:] == [""]:  # A space ends the line.
+            row = row[:-1]
+        if any(row) and (separator != " " or all(row[1:])):
             yield Header(row, separator, number + reader.line_num)
 
 

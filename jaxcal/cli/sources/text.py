@@ -13,8 +13,8 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import IO, TextIO
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import IO, Any, TextIO
 
 import duckdb
 import numpy as np
@@ -27,6 +27,7 @@ from jaxcal.cli.sources.files import File
 from jaxcal.cli.sources.tables import Batch, Table
 
 _LONGEST_LINE = 2_000_000
+_BLOCK = 2**20
 _BOM = "\ufeff"
 # DuckDB drops a quote that is open at the end of a file, and all after it, in silence. With this
 # cell in quotes as the last line, that is an error.
@@ -68,16 +69,21 @@ class TextTable(Table):
         self._row = f"concat_ws('|', {self._cells})"
         self._batch_rows = tables.batch_rows(4 * sum(map(len, top)) / len(top))
         self._filler = " \t".replace(self._separator, "")  # A line of nothing else is no row.
+        self._layouts: list[list[pa.Array]] = []
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        cells = [f"c{i}" for i in positions]
-        if not self._is_quoted:
+        """For `write`, it notes each row's lines, and the separators due before a new cell."""
+        cells, width, layouts = [f"c{i}" for i in positions], len(self.header), []
+        if self._has_quotes and not self._is_quoted:
             cells = [f"""if({x} LIKE '"%"', replace({x}[2:-2], '""', '"'), {x})""" for x in cells]
         blank = f"if(c0 > '!' AND c0 < '~', false, trim(concat({self._cells})) = '')"
-        for *columns, is_blank in self._select(
-            [*cells, blank if len(self.header) > 1 else "false"]
-        ):
+        lacking = f"{width + 1} - list_count([{self._cells}])"
+        due = f"if(c{width - 1} IS NULL, {lacking}, (c{width} IS NULL)::INT)"
+        wanted = [*cells, blank if width > 1 else "false", "lines", due]
+        for *columns, is_blank, lines, separators in self._select(wanted):
+            layouts.append([pc.run_end_encode(lines), pc.run_end_encode(separators)])
             yield Batch(columns, np.asarray(is_blank))
+        self._layouts = layouts
 
     def write(self, added: Added, suffix: str, target: IO[bytes]) -> None:
         """In its own format, each line keeps its text, and gets the new cells at its end."""
@@ -85,6 +91,7 @@ class TextTable(Table):
         suits = {".txt": True, ".tsv": is_tabs, ".csv": not self._separator.isspace()}
         if suffix != self.file.suffix and not suits.get(suffix):
             return super().write(added, suffix, target)
+        self.blank()
         is_converted = self.file.options.encoding not in (None, "utf-8")
         output = io.TextIOWrapper(target, "utf-8" if is_converted else self._encoding, newline="")
         try:
@@ -98,25 +105,31 @@ class TextTable(Table):
         output.detach()
 
     def _extended_text(self, added: Added, suffix: str) -> Iterator[str]:
-        separator, width, start = self._separator, len(self.header), 0
-        if width == 1 and not self.numbers.has_decimal_comma:  # It has no separator to keep.
+        separator, has_comma = self._separator, self.numbers.has_decimal_comma
+        if len(self.header) == 1 and not has_comma:  # It has no separator to keep.
             separator = "\t" if suffix == ".tsv" else ","
-        gaps = " + ".join(["1", *(f"(c{i} IS NULL)::INT" for i in range(width))])
-        gaps += f" - (c{width} IS NOT NULL)::INT"
-        breaks = rf"len(regexp_extract_all({self._row}, '\n[{self._filler}\n]*'))"
-        spans = f"1 + if(contains({self._row}, chr(10)), {breaks}, 0)"
-        with open(self.file.path, encoding=self._encoding, newline="") as lines:
+
+        def endings(new: list[pa.Array], due: pa.Array) -> pa.Array:
+            texts = [writing.as_text(column, has_comma) for column in new]
+            if separator == " ":
+                texts = [pc.if_else(pc.equal(x, ""), "NA", x) for x in texts]
+            before = pc.binary_repeat(separator, pc.run_end_decode(due))
+            return pc.binary_join_element_wise(before, writing.joined(texts, separator), "")
+
+        ends = itertools.accumulate((len(due) for _, due in self._layouts), initial=0)
+        columns = (writing.columns(added, *span) for span in itertools.pairwise(ends))
+        with (
+            open(self.file.path, encoding=self._encoding, newline="") as lines,
+            ThreadPoolExecutor(1) as pool,
+        ):
             *above, last = itertools.islice(lines, self._above)
-            names = separator + writing.header([], added.names, separator)
+            is_open = separator == " " and last.rstrip("\r\n").endswith(" ")
+            names = separator * (not is_open) + writing.header([], added.names, separator)
             yield "".join(above) + writing.ended(pa.array([last]), pa.array([names]))
-            for missing, counts in self._select([gaps, spans]):
-                new = writing.columns(added, start, start := start + len(counts))
-                texts = [writing.as_text(x, self.numbers.has_decimal_comma) for x in new]
-                if separator == " ":
-                    texts = [pc.if_else(pc.equal(x, ""), "NA", x) for x in texts]
-                parts = pc.binary_repeat(separator, missing), writing.joined(texts, separator)
-                endings = pc.binary_join_element_wise(*parts, "")
-                yield self._ended_rows(lines, np.asarray(counts), endings)
+            counts, due = zip(*self._layouts, strict=True)
+            jobs = (pool.submit(endings, *batch) for batch in zip(columns, due, strict=True))
+            for each, found in zip(counts, _ahead(jobs), strict=True):
+                yield self._ended_rows(lines, np.asarray(pc.run_end_decode(each)), found)
             if (rest := lines.read()).strip(f" \t\r\n{_END}"):
                 raise self._error("a line", "holds nothing but an empty cell in quotes. Remove it.")
             yield rest
@@ -130,7 +143,12 @@ class TextTable(Table):
             filled = np.append(filled, np.asarray(is_filled) | (len(self.header) == 1))
         rows = np.full(len(filled), -1)
         rows[np.flatnonzero(filled)[counts.cumsum() - 1]] = np.arange(len(counts))
-        return writing.ended(pa.concat_arrays(parts), endings.take(pa.array(rows, mask=rows < 0)))
+        texts, endings = pa.concat_arrays(parts), endings.take(pa.array(rows, mask=rows < 0))
+        if self._has_quotes and len(self.header) > 1:
+            ends_in_quote = pc.ends_with(pc.ascii_rtrim_whitespace(texts), '"')
+            if pc.and_not(ends_in_quote, pc.starts_with(endings, self._separator)).true_count:
+                raise self._error("a line", _TOO_MANY)
+        return writing.ended(texts, endings)
 
     @contextlib.contextmanager
     def _open(self, newline: str | None = "") -> Iterator[TextIO]:
@@ -147,13 +165,21 @@ class TextTable(Table):
                 ) from None
 
     @functools.cached_property
+    def _has_quotes(self) -> bool:
+        """Whether the copy has any. Most large tables have none, and are read sooner for it."""
+        with self._open() as text:
+            rows = itertools.islice(text, self._above, None)
+            blocks = itertools.chain([next(rows, "")], iter(lambda: text.read(_BLOCK), ""))
+            return len(self.header) == 1 or any('"' in block for block in blocks)
+
+    @functools.cached_property
     def _is_quoted(self) -> bool:
         """Tabs need no quotes. Where each line with one is a row, a quote is only a character.
 
         A row may be short, but a cell with a line break leaves half a row at most on one line.
         """
-        if self._separator != "\t":
-            return True
+        if self._separator != "\t" or not self._has_quotes:
+            return self._has_quotes
         width = len(self.header)
         with self._open() as text:
             lines = itertools.islice(text, self._above, None)
@@ -185,7 +211,7 @@ class TextTable(Table):
     def _select(self, expressions: list[str]) -> Iterator[list[pa.Array]]:
         """Batches of values that are computed from each row."""
         width, done = len(self.header), 0
-        faults = {_TOO_MANY: f"coalesce(trim(c{width}) <> '', false)"}
+        faults = {_TOO_MANY: f"if(c{width} IS NULL, false, trim(c{width}) <> '')"}
         if self._is_quoted and width > 1:  # Two stray quotes take in the rows between them.
             mark = _literal(self._separator)
             lines = f"split(concat_ws({mark}, {self._cells}), chr(10))"
@@ -193,15 +219,20 @@ class TextTable(Table):
             taken = f"list_bool_and([{is_row} FOR x IN {lines}])"
             if self._separator == "\t":  # Text seldom holds tabs, so their number is enough.
                 taken = f"len(split({self._row}, chr(9))) >= {width}"
-            faults[_OPEN_QUOTE] = f"if(contains({self._row}, chr(10)), {taken}, false)"
-        query = f"SELECT {', '.join([*expressions, *faults.values()])} FROM {self._source}"
+            faults[_OPEN_QUOTE] = f"if(lines > 1, {taken}, false)"
+        breaks = rf"len(regexp_extract_all({self._row}, '\n[{self._filler}\n]*'))"
+        count = f"1 + if(contains({self._row}, chr(10)), {breaks}, 0)" if self._is_quoted else 1
+        rows = f"SELECT *, {count} AS lines FROM {self._source}"
+        query = f"SELECT {', '.join([*expressions, *faults.values()])} FROM ({rows})"
         with (
             self._parsing(),
             duckdb.connect(config=_SETTINGS) as database,
             ThreadPoolExecutor(1) as reader,
         ):
             database.execute("SET enable_progress_bar = false")
-            for batch in _ahead(database.sql(query).to_arrow_reader(self._batch_rows), reader):
+            batches = database.sql(query).to_arrow_reader(self._batch_rows)
+            jobs = (reader.submit(next, batches, None) for _ in itertools.count())
+            for batch in itertools.takewhile(lambda x: x is not None, _ahead(jobs)):
                 for cause, found in zip(faults, batch.columns[len(expressions) :], strict=True):
                     if found.true_count:
                         row = done + int(np.asarray(found).argmax()) + 1
@@ -224,12 +255,10 @@ class TextTable(Table):
         return ValueError(f"{self.file.name}: {place} {cause.format(separator=self._separator)}")
 
 
-def _ahead(batches: Iterator[pa.RecordBatch], reader: Executor) -> Iterator[pa.RecordBatch]:
-    """Reads each batch while the one before it is in use."""
-    following = reader.submit(next, batches, None)
-    while (batch := following.result()) is not None:
-        following = reader.submit(next, batches, None)
-        yield batch
+def _ahead(jobs: Iterator[Future[Any]]) -> Iterator[Any]:
+    """The results, with each job started before the result of the last is in use."""
+    pairs = itertools.pairwise(itertools.chain(jobs, [Future()]))
+    return (job.result() for job, _ in pairs)
 
 
 def _literal(text: str) -> str:

@@ -1,5 +1,6 @@
 """The columns that are added to a table, and their cells in a text file."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -39,13 +40,14 @@ def header(old: Sequence[str], new: Sequence[str], separator: str) -> str:
 
 def joined(columns: Sequence[pa.Array], separator: str) -> pa.Array:
     """Each row as a string, with quotes around the cells that need them."""
-    special, quoted = rf'["\r\n\t;\x{{{ord(separator):x}}}]', []
+    special, quoted = f'"\r\n\t;{separator}', []
     for text in columns:
-        if (needs := pc.match_substring_regex(text, special)).true_count:
+        if any(map(concatenated(text, "").__contains__, special)):
+            needs = functools.reduce(pc.or_, (pc.match_substring(text, x) for x in special))
             doubled = pc.replace_substring(text, '"', '""')
             text = pc.if_else(needs, pc.binary_join_element_wise('"', doubled, '"', ""), text)
         quoted.append(text)
-    return pc.binary_join_element_wise(*quoted, separator)
+    return pc.binary_join_element_wise(*quoted, separator) if len(quoted) > 1 else quoted[0]
 
 
 def ended(lines: pa.Array, endings: pa.Array) -> str:
