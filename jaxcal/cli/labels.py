@@ -102,12 +102,14 @@ class Labels(NamedTuple):
 
 def outcomes(labels: Labels, keep: np.ndarray) -> np.ndarray:
     """Labels from 0 to 1, for predictions of class 1. They are floats if any is soft."""
-    numbers, present = np.array([_number(value) for value in labels.values]), labels.present(keep)
-    advice = (
-        "Labels must be from 0 to 1, unless --positive names the class that is predicted. They "
-        f"are: {listed(present, 8)}. {_skipping(present, 2)}"
-    )
-    labels.require(valid := (numbers >= 0) & (numbers <= 1), keep, advice)
+    numbers = np.array([_number(value) for value in labels.values])
+    if not (valid := (numbers >= 0) & (numbers <= 1)).all():
+        present = labels.present(keep)
+        advice = (
+            "Labels must be from 0 to 1, unless --positive names the class that is predicted. "
+            f"They are: {listed(present, 8)}. {_skipping(present, 2)}"
+        )
+        labels.require(valid, keep, advice)
     codes, numbers = labels.codes[keep], np.where(valid, numbers, 0)
     is_soft = (numbers % 1 != 0)[codes]
     if is_soft[-1] and not is_soft[:-1].any() and numbers[codes[-1]] != 0.5:

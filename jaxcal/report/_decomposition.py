@@ -1,5 +1,7 @@
 """The temperature and intercept of a model, from all its rows at once or from a stream of them."""
 
+import functools
+from concurrent.futures import Executor
 from typing import Any, Literal
 
 import jax
@@ -17,29 +19,33 @@ Intercept = bool | Literal["auto"]
 
 
 class Whole:
-    """For a model in memory. If it is one of several, its fit is also cross-fitted."""
+    """For a model in memory. If it is one of several, its fit is also cross-fitted.
 
-    def __init__(self, study: Study, values: np.ndarray, intercept: Intercept) -> None:
-        self._study, self._values, self._intercept = study, values, intercept
-        self._score: jaxcal.CheckpointScore | None = None
+    The fit starts at once, in the pool, since it needs nothing from the first pass.
+    """
+
+    def __init__(
+        self, study: Study, values: np.ndarray, intercept: Intercept, pool: Executor
+    ) -> None:
+        self._is_compared, rows = len(study.models) > 1, counted(study.read(values))
+        fit: Any = functools.partial(jaxcal.loss_decomposition, **rows.arguments)
+        if self._is_compared:
+            fit = functools.partial(jaxcal.score_checkpoint, study.key, **rows.grouped, folds=FOLDS)
+        self._fit = pool.submit(fit, intercept=intercept)
 
     def add(self, batch: Rows) -> None:
         """Sees a batch of the first pass."""
 
     def decompose(self, sample: Rows) -> Parts:
-        rows, intercept = counted(self._study.read(self._values)), self._intercept
-        if len(self._study.models) == 1:
-            return jax.device_get(jaxcal.loss_decomposition(**rows.arguments, intercept=intercept))
-        key = self._study.key
-        self._score = jaxcal.score_checkpoint(key, **rows.grouped, folds=FOLDS, intercept=intercept)
-        return jax.device_get(self._score.decomposition)
+        score = self.score()
+        return jax.device_get(self._fit.result() if score is None else score.decomposition)
 
     def revisit(self, batch: Rows) -> None:
         """Sees a batch of the second pass."""
 
     def score(self) -> jaxcal.CheckpointScore | None:
         """What the library chooses among models by."""
-        return self._score
+        return self._fit.result() if self._is_compared else None
 
 
 class Streamed:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcal.report import _student
+from jaxcal.report._rows import expit
 
 _SUREST = 20.0  # Log-odds. A forecast of 0 or 1 counts as this sure.
 _LEVERAGE = 6.0  # Log-odds past this add no more to the slope, so that one row cannot set it.
@@ -61,7 +62,7 @@ def _test(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The normal score of θ in a model with log-odds s + θx, and those log-odds at its best θ."""
     observed = given.total(given.outcomes * x)
-    gap = observed - given.total(_expit(s) * x)
+    gap = observed - given.total(expit(s) * x)
     # Events come whole, so a few of them are less surprising than a smooth tail would say.
     variances = _variance(s)
     one_event = _ratio(given.total(given.weights * variances), given.total(variances))
@@ -72,7 +73,7 @@ def _test(
     gain = theta * observed - given.total(np.logaddexp(0, fitted) - np.logaddexp(0, s))
     z = np.sqrt(2 * np.maximum(gain, 0))
     if given.groups is not None or not given.are_counts:
-        z = _deflated(z, given, (given.outcomes - _expit(fitted)) * x, variances * x**2)
+        z = _deflated(z, given, (given.outcomes - expit(fitted)) * x, variances * x**2)
     return np.sign(gap) * z, fitted
 
 
@@ -81,7 +82,7 @@ def _solve(given: Forecasts, s: np.ndarray, x: np.ndarray, observed: np.ndarray)
     theta, low, high = (np.full(given.number, end) for end in (0.0, -np.inf, np.inf))
     parts, weights = given.parts, given.weights
     for _ in range(_MOST_STEPS):
-        q = _expit(s + theta[parts] * x)
+        q = expit(s + theta[parts] * x)
         slope = np.bincount(parts, weights * q * (1 - q) * x**2, given.number)
         step = _ratio(observed - np.bincount(parts, weights * q * x, given.number), slope)
         if not (moves := np.abs(step) > _TOLERANCE).any():
@@ -113,12 +114,8 @@ def _deflated(
     return _student.narrowed(_ratio(z, np.sqrt(effect)), np.maximum(_ratio(total**2, squares), 1))
 
 
-def _expit(s: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-np.maximum(s, -700)))
-
-
 def _variance(s: np.ndarray) -> np.ndarray:
-    return _expit(s) * _expit(-s)
+    return expit(s) * expit(-s)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:

@@ -10,19 +10,28 @@ from jaxcal.report._rows import Rows
 from jaxcal.report._study import Study
 
 _MOST_BLOCKS = 50_000  # Past this many rows or groups, they are dealt at random into blocks.
+_ROWS_AT_ONCE = 2**19
 
 
 class Sums:
     """The weighted sums of named scores in each of some sets of rows."""
 
     def __init__(self, codes: np.ndarray, weights: np.ndarray) -> None:
-        self._codes, self.weights = codes, np.bincount(codes, weights)
-        self.totals: dict[str, np.ndarray] = collections.defaultdict(
-            np.zeros_like(self.weights).copy
+        self._codes, self.weights = codes, weights
+        self.totals: dict[str, np.ndarray] = collections.defaultdict(np.zeros_like(weights).copy)
+
+    @classmethod
+    def of(cls, codes: np.ndarray, weights: np.ndarray) -> "Sums":
+        """Empty sums, from each row's set and weight."""
+        count = int(codes.max()) + 1
+        step = max(count, _ROWS_AT_ONCE)  # bincount copies what it is given, in 16 bytes a row.
+        parts = (np.s_[start : start + step] for start in range(0, len(codes), step))
+        return cls(
+            codes, sum((np.bincount(codes[x], weights[x], count) for x in parts), np.zeros(1))
         )
 
     def add(self, rows: Rows, **scores: np.ndarray) -> None:
-        codes = self._codes[rows.index]
+        codes = self._codes[rows.index].astype(np.intp)
         for name, score in scores.items():
             self.totals[name] += np.bincount(codes, rows.weights * score, len(self.weights))
 
@@ -37,7 +46,6 @@ class Blocks:
     """Independent sets of rows, the same for every model, so that differences are paired."""
 
     def __init__(self, study: Study) -> None:
-        self._weights = study.weights
         self._are_repeats = study.are_counts and study.groups is None and study.weights.max() > 1
         count = len(study.weights) if study.groups is None else int(study.groups.max()) + 1
         if count <= _MOST_BLOCKS or self._are_repeats:
@@ -45,12 +53,14 @@ class Blocks:
         else:
             codes = np.random.default_rng(study.seed).integers(0, _MOST_BLOCKS, count, np.uint16)
         self._codes = codes if study.groups is None else codes[study.groups]
+        self._whole = Sums.of(self._codes, study.weights).weights
 
     def sums(self, rows: Rows | None = None) -> Sums:
         """Empty sums over all rows, or over these."""
+        whole = self._whole
         if rows is None:
-            return Sums(self._codes, self._weights)
-        return Sums(self._codes, np.bincount(rows.index, rows.weights, len(self._codes)))
+            return Sums(self._codes, whole)
+        return Sums(self._codes, np.bincount(self._codes[rows.index], rows.weights, len(whole)))
 
     def estimate(
         self, sums: Sums, name: str, minus: Sums | None = None, tails: float = 0.05

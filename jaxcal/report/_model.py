@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,6 @@ KEYS = (
     *("summary", "findings", "shape_p_value", "classes", "subgroups", "after", "is_shifted"),
     "refinement_loss_with_intercept",
 )
-_FEW_VALUES = 2_000_000  # Past this, the summaries wait for the decomposition, to save memory.
 
 
 @dataclasses.dataclass
@@ -68,41 +67,42 @@ class Plan(NamedTuple):
 def measure(plan: Plan, name: str) -> Measured:
     """Measures a model. A first call is mostly compiling, so its fits run side by side."""
     study, values, sums = plan.study, plan.study.open(name), plan.blocks.sums()
-    subgroups = [Sums(partition.codes, study.weights) for partition in study.partitions]
-    fitter = (
-        _decomposition.Streamed(study, plan.intercept)
-        if study.is_streamed
-        else _decomposition.Whole(study, values, plan.intercept)
-    )
-    gaps, samples = np.zeros(_scores.BINS), []
-    for batch in study.batches(values):
-        plan.tell(f"reading {name}: {batch.index[0] / len(study.weights):.0%}")
-        losses, rows = _scores.checked_losses(batch), counted(batch)
-        scores, forecasts = _scores.scores_of(rows, study.graded), rows.forecasts()
-        for each in (sums, *subgroups):
-            each.add(rows, total_loss=losses, **scores)
-        gaps += _scores.binned_gaps(forecasts)
-        samples.append(study.sampled(rows, forecasts))
-        fitter.add(rows)
-    sample = _joined(samples)
-    del samples
-
-    plan.tell(f"testing {name}")
-    signs, is_compared = _findings.signs_of(study, sample), len(study.models) > 1
+    subgroups = [Sums.of(partition.codes, study.weights) for partition in study.partitions]
     with ThreadPoolExecutor() as pool:
-        plan.tell(f"fitting {name}")
+        fitter = (
+            _decomposition.Streamed(study, plan.intercept)
+            if study.is_streamed
+            else _decomposition.Whole(study, values, plan.intercept, pool)
+        )
+        samples = []
+        for batch in study.batches(values):
+            plan.tell(f"reading {name}: {batch.index[0] / len(study.weights):.0%}")
+            losses, rows = _scores.checked_losses(batch), counted(batch)
+            for each in (sums, *subgroups):
+                each.add(rows, total_loss=losses)
+            samples.append(study.sampled(rows))
+            fitter.add(rows)
+        sample = _joined(samples)
+        del samples
+
+        plan.tell(f"testing {name}")
+        decomposition = pool.submit(fitter.decompose, sample.rows)
+        signs, is_compared = _findings.signs_of(study, sample), len(study.models) > 1
         mends = plan.mends_all and (signs.find_fault or is_compared)
         choice = pool.submit(_remedy.choose, study, sample.rows) if mends else None
-        decomposition = pool.submit(fitter.decompose, sample.rows)
-        wait([decomposition] if study.rows * study.classes > _FEW_VALUES else [])
         shape = None
         if not signs.overall.any() and not signs.classes.any():
             shape = pool.submit(_findings.shape_p_value, sample.forecasts)
         entry = _findings.of_model(study, sample, signs, _step(plan, f"summarising {name}"))
-        parts = decomposition.result()
+        plan.tell(f"fitting {name}")
+        parts, gaps = decomposition.result(), np.zeros(_scores.BINS)
         for rows in map(counted, study.batches(values)):
             plan.tell(f"scoring {name}: {rows.index[0] / len(study.weights):.0%}")
             fitter.revisit(rows)
+            scores = _scores.scores_of(rows, study.graded)
+            for each in (sums, *subgroups):
+                each.add(rows, **scores)
+            gaps += _scores.binned_gaps(rows.forecasts())
             sums.add(rows, refinement_loss=_refined(rows, parts))
         plan.tell(f"choosing a calibrator for {name}" if mends else f"testing {name}")
 
@@ -124,7 +124,7 @@ def mend(plan: Plan, name: str, found: Measured) -> None:
     """Chooses a calibrator for a model, if that was not done as it was measured."""
     if found.sample is None:
         batches = map(counted, plan.study.batches(plan.study.open(name)))
-        found.sample = _joined([plan.study.sampled(rows, rows.forecasts()) for rows in batches])
+        found.sample = _joined(list(map(plan.study.sampled, batches)))
     if found.remedy is None:
         plan.tell(f"choosing a calibrator for {name}")
         _add_remedy(plan, found, _remedy.choose(plan.study, found.sample.rows))

@@ -92,7 +92,8 @@ class Rows:
     def forecasts(self) -> Self:
         """The one question that a summary asks: of class 1 if there are two, else the top label."""
         if self.values.ndim == 1:  # Unrounded, so that scores on a bin's edge stay there.
-            return dataclasses.replace(self, labels=self.targets()[:, 1])
+            outcomes = self.labels if self.labels.ndim == 1 else self.labels[:, 1]
+            return dataclasses.replace(self, labels=outcomes.astype(float))
         logs = self.log_probabilities()
         column = np.ones(len(self), int) if self.classes == 2 else logs.argmax(axis=1)
         chosen = np.arange(len(self)), column
@@ -109,6 +110,12 @@ def weighted(weights: np.ndarray, are_counts: bool) -> Any:
     if weights.dtype == bool:
         return weights
     return jaxcal.Counts(weights) if are_counts else jaxcal.SamplingWeights(weights)
+
+
+def expit(s: np.ndarray) -> np.ndarray:
+    """The probabilities of log-odds."""
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-s))
 
 
 def two_logs(s: np.ndarray) -> np.ndarray:

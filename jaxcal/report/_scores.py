@@ -4,7 +4,7 @@ import numpy as np
 
 import jaxcal
 from jaxcal import InputError
-from jaxcal.report._rows import Rows, log_softmax
+from jaxcal.report._rows import Rows, expit, log_softmax
 
 BINS = 15
 
@@ -23,10 +23,14 @@ def checked_losses(rows: Rows) -> np.ndarray:
 
 def scores_of(rows: Rows, graded: bool) -> dict[str, np.ndarray]:
     """The Brier score of each row, and whether its top label is right."""
+    if rows.classes == 2:
+        forecasts = rows.forecasts()
+        p, y = probabilities(forecasts), forecasts.labels
+        says_one = forecasts.values > (0 if rows.is_logits else 0.5)
+        return {"brier_score": (p - y) ** 2, "accuracy": y if graded else np.abs(~says_one - y)}
     logs, targets = rows.log_probabilities(), rows.targets()
     squares = np.sum((np.exp(logs) - targets) ** 2, axis=1)
-    right = targets[np.arange(len(rows)), 1 if graded else logs.argmax(axis=1)]
-    return {"brier_score": squares / 2 if rows.classes == 2 else squares, "accuracy": right}
+    return {"brier_score": squares, "accuracy": targets[np.arange(len(rows)), logs.argmax(axis=1)]}
 
 
 def scaled_losses(rows: Rows, temperature: float = 1.0, bias: np.ndarray | float = 0) -> np.ndarray:
@@ -42,7 +46,7 @@ def scaled_losses(rows: Rows, temperature: float = 1.0, bias: np.ndarray | float
 def probabilities(forecasts: Rows) -> np.ndarray:
     """The chance that each forecast gives its event."""
     if forecasts.is_logits:
-        return np.exp(forecasts.log_probabilities()[:, 1])
+        return expit(forecasts.values.astype(float))
     return np.clip(forecasts.values.astype(float), 0, 1)
 
 

@@ -122,9 +122,10 @@ class Study:
             if self.weights[start : start + size].any():
                 yield self.read(values, start, start + size)
 
-    def sampled(self, rows: Rows, forecasts: Rows) -> Sample:
+    def sampled(self, rows: Rows) -> Sample:
         """The part of a batch that is held."""
-        return Sample(forecasts[self._in_forecasts[rows.index]], rows[self._in_sample[rows.index]])
+        forecasts = rows[self._in_forecasts[rows.index]].forecasts()
+        return Sample(forecasts, rows[self._in_sample[rows.index]])
 
     def _read_models(self, y_true: Any, given: Any) -> None:
         self._argument = argument = "logits" if self.is_logits else "y_pred"
