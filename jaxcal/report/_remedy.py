@@ -13,6 +13,7 @@ from jaxcal.report._means import Blocks, Sums
 from jaxcal.report._rows import Rows
 from jaxcal.report._study import Sample, Study
 
+_DRAWS = 20  # They serve only the corrected loss, which a report does not give.
 _TOO_FEW = (Fault.FOLDS, Fault.GROUPS, Fault.ONE_CLASS, Fault.NOT_FINITE, Fault.NO_WEIGHT)
 
 
@@ -44,7 +45,7 @@ class Remedy(NamedTuple):
 def choose(study: Study, rows: Rows) -> Choice | None:
     """What `jaxcal.select_calibrator` picks, or None if the rows are too few for it."""
     try:
-        selection = jaxcal.select_calibrator(study.key, **rows.grouped)
+        selection = jaxcal.select_calibrator(study.key, **rows.grouped, draws=_DRAWS)
     except InputError as error:
         if error.fault not in _TOO_FEW:
             raise
