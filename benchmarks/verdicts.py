@@ -68,8 +68,7 @@ def finds_fault(y_true: Any, logits: Any, **given: Any) -> bool:
     """The report's tests alone, without the fits that would follow them."""
     options = dict.fromkeys(["sample_weight", "groups", "by", "class_names"]) | given
     study = Study(y_true, None, logits, **options, graded=False, seed=0, max_memory=500)
-    rows = study.read(logits)
-    sample = study.sampled(rows, rows.forecasts())
+    sample = study.sampled(study.read(logits))
     signs = _findings.signs_of(study, sample)
     return signs.find_fault or _findings.shape_p_value(sample.forecasts) < signs.chance
 
