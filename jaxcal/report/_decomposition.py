@@ -76,9 +76,10 @@ class Streamed:
         stream = self._stream if self._folds is None else self._stream.streams.reduce()
         parts = dict(jax.device_get(stream.compute(allow_nan=True)))
         if (is_lost := parts["status"] == jaxcal.Status.OUT_OF_RANGE) or self._intercept:
-            found = jaxcal.loss_decomposition(**sample.arguments, intercept=self._intercept)
+            fitted = jaxcal.loss_decomposition(**sample.arguments, intercept=self._intercept)
+            found = jax.device_get(dict(fitted))
             if is_lost or np.any(found.get("optimal_bias", 0)):
-                return jax.device_get(dict(found)) | {"refinement_loss": None}
+                return found | {"refinement_loss": None}
         return parts
 
     def revisit(self, batch: Rows) -> None:

@@ -183,6 +183,13 @@ def test_many_lengths_share_a_program(caplog, no_programs):
     check(state.compute(), oracles.decomposition(Y, Z))
 
 
+def test_a_large_batch_of_two_classes():
+    y, s = oracles.binary(n=40_000)
+    s[0], mask = np.nan, np.arange(40_000) > 0
+    parts = EMPTY.update(y, logits=s, sample_weight=mask).compute()
+    check(parts, oracles.decomposition(y[1:], s[1:]))
+
+
 def test_wrappers():
     maps = jaxcal.Multiclass(Z.reshape(4, 10, 10, 5).transpose(0, 3, 1, 2), axis=1)
     check(EMPTY.update(Y.reshape(4, 10, 10), logits=maps).compute(), oracles.decomposition(Y, Z))

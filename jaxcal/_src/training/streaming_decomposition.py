@@ -18,6 +18,7 @@ from jaxcal._src.inputs.predictions import EPS, MASK_DEPTH, check_eps, widen
 from jaxcal._src.inputs.samples import RowSummary, Samples
 from jaxcal._src.metrics.decomposition import Decomposition, from_optimum
 from jaxcal._src.passes import calls, softmax, tiles
+from jaxcal._src.passes.binary import BinaryRows
 from jaxcal._src.passes.limits import LossLimits, loss_limits
 from jaxcal._src.passes.softmax import LOWEST_EXPONENT, Rows
 from jaxcal._src.solvers.interpolation import interpolate_optimum
@@ -132,7 +133,13 @@ def _decompose(state: StreamingDecomposition, weight: jax.Array, sums: jax.Array
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _sums(temperature_range: tuple[float, float], rows: Rows, found: RowSummary) -> jax.Array:
     betas = jnp.asarray(_grid(temperature_range), rows.top.dtype)
-    return jnp.append(jnp.stack(loss_limits(rows, found)), softmax.cumulants_on(rows, betas))
+    if rows.head is None and rows.source.classes == 2 and softmax.is_many(rows.weights):
+        z = widen(rows.logits)
+        s = jnp.where(rows.weights > 0, z[..., 1] - z[..., 0], 0)
+        table = lax.map(BinaryRows(s, s, rows.weights).cumulants, betas)  # It reads no outcome.
+    else:
+        table = softmax.cumulants_on(rows, betas)
+    return jnp.append(jnp.stack(loss_limits(rows, found)), table)
 
 
 def _sums_jvp(temperature_range: tuple[float, float], primals: Any, tangents: Any) -> Any:
