@@ -25,6 +25,7 @@ _PICKLED = {
     "Division": _folds.Division,
     "Folds": _folds.Folds,
     "Log": _record.Log,
+    "SharedFolds": _folds.SharedFolds,
     "_Trial": _tibfold._Trial,
     "mean_squared_error": _tibfold.mean_squared_error,
 }

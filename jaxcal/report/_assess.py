@@ -102,7 +102,7 @@ def assess(
     remedy = subject.remedy if figures["conclusion"]["method"] else None
     evidence = Evidence(subject.sample.forecasts, None)
     if remedy is not None:
-        evidence = Evidence(subject.sample.rows.forecasts(), remedy.forecasts)
+        evidence = Evidence(remedy.given, remedy.forecasts)
     return Report(figures, evidence, remedy and remedy.calibrator, errors)
 
 

@@ -93,8 +93,8 @@ def _summary(forecasts: Rows) -> Json | None:
         if error.fault not in (Fault.ONE_CLASS, Fault.GROUPS, Fault.NO_WEIGHT):
             raise
         return None
-    rows = int(np.count_nonzero(forecasts.weights))
-    return {"rows": rows, **plain(found), "status": jaxcal.Status(int(found["status"])).name}
+    status = jaxcal.Status(int(found["status"])).name
+    return {"rows": forecasts.distinct, **plain(found), "status": status}
 
 
 def of_rows(study: Study, forecasts: Rows, signs: np.ndarray) -> Json:
@@ -208,7 +208,7 @@ def _class_scores(rows: Rows) -> list[np.ndarray]:
 
 def _padded(rows: Rows, size: int) -> Rows:
     """With rows of weight zero up to a size for which the summary is already compiled."""
-    if size == len(rows):
+    if size <= len(rows):
         return rows
     filled = rows[np.minimum(np.arange(size), len(rows) - 1)]
     return dataclasses.replace(filled, weights=filled.weights * (np.arange(size) < len(rows)))

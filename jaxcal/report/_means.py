@@ -46,7 +46,7 @@ class Blocks:
     """Independent sets of rows, the same for every model, so that differences are paired."""
 
     def __init__(self, study: Study) -> None:
-        self._are_repeats = study.are_counts and study.groups is None and study.weights.max() > 1
+        self._are_repeats = study.has_repeats
         count = len(study.weights) if study.groups is None else int(study.groups.max()) + 1
         if count <= _MOST_BLOCKS or self._are_repeats:
             codes: np.ndarray = np.arange(count)

@@ -18,7 +18,10 @@ _TOO_FEW = (Fault.FOLDS, Fault.GROUPS, Fault.ONE_CLASS, Fault.NOT_FINITE, Fault.
 
 
 class Choice(NamedTuple):
-    """A method, its fit on all the rows, and each row as given and after a fit without it."""
+    """A method, its fit on all the rows, and each row as given and after a fit without it.
+
+    A counted row is there once for each fold that has some of its repeats.
+    """
 
     method: str
     calibrator: jaxcal.Calibrator
@@ -32,12 +35,14 @@ class Remedy(NamedTuple):
     Attributes:
         entry: The figures after cross-fitting.
         calibrator: Fitted on all the rows.
-        forecasts: Cross-fitted.
+        given: The forecasts as they were.
+        forecasts: The same rows, cross-fitted.
         sums: The cross-fitted `total_loss` in each block.
     """
 
     entry: Json
     calibrator: jaxcal.Calibrator
+    given: Rows
     forecasts: Rows
     sums: Sums
 
@@ -50,10 +55,16 @@ def choose(study: Study, rows: Rows) -> Choice | None:
         if error.fault not in _TOO_FEW:
             raise
         return None
-    after = rows
-    if selection.name != "none":
-        logits = np.asarray(selection.held_out(**rows.predictions))
-        after = dataclasses.replace(rows, values=logits, is_logits=True)
+    if selection.name == "none":
+        return Choice(selection.name, selection.calibrator, rows, rows)
+    if (shares := np.asarray(selection.folds)).ndim == 2:
+        which, folds = np.nonzero(shares.T)
+        rows, copies = rows[which], np.ceil(rows.weights[which])
+        weights = np.round(copies * shares[folds, which]) * (rows.weights / copies)
+        rows = dataclasses.replace(rows, weights=weights)
+        selection = dataclasses.replace(selection, folds=folds)
+    logits = np.asarray(selection.held_out(**rows.predictions))
+    after = dataclasses.replace(rows, values=logits, is_logits=True)
     return Choice(selection.name, selection.calibrator, rows, after)
 
 
@@ -70,13 +81,13 @@ def judged(study: Study, blocks: Blocks, choice: Choice, tests_shape: bool) -> R
     entry["shape_p_value"] = plain(_findings.shape_p_value(forecasts)) if tests_shape else None
     entry |= plain(figures) | {
         "method": choice.method,
-        "rows": len(rows),
+        "rows": rows.distinct,
         "intervals": {key: blocks.estimate(sums, key) for key in sums.totals},
         "findings": _findings.overall(entry, signs._replace(subgroups=signs.subgroups[:0])),
         "faulty_classes": np.flatnonzero(signs.classes.any(axis=1)).tolist(),
         "faulty_subgroups": np.flatnonzero(signs.subgroups.any(axis=1)).tolist(),
     }
-    return Remedy(entry, choice.calibrator, forecasts, sums)
+    return Remedy(entry, choice.calibrator, choice.before.forecasts(), forecasts, sums)
 
 
 def _in_form_of(given: Rows, forecasts: Rows) -> Rows:

@@ -16,7 +16,7 @@ class Rows:
     """Some of the rows of positive weight.
 
     Attributes:
-        index: The place of each among all rows.
+        index: The place of each among all rows, in order. A counted row may come in parts.
         labels: `(rows,)` indices or binary outcomes, or `(rows, k)` distributions.
         values: The predictions: `(rows,)` if binary, else `(rows, k)`.
         weights: Counts, or else sampling weights.
@@ -45,6 +45,12 @@ class Rows:
         names = [name for name in _PER_ROW if getattr(parts[0], name) is not None]
         whole: Any = {name: np.concatenate([getattr(x, name) for x in parts]) for name in names}
         return dataclasses.replace(parts[0], **whole)
+
+    @property
+    def distinct(self) -> int:
+        """How many of the rows that were given count here."""
+        index = self.index[self.weights > 0]
+        return int(np.count_nonzero(index[1:] != index[:-1])) + bool(len(index))
 
     @property
     def classes(self) -> int:

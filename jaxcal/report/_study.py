@@ -1,5 +1,6 @@
 """The arguments of `assess` in one form: flat rows that can be read a batch at a time."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -51,6 +52,7 @@ class Study:
         weights: Of every row, with 0 for those left out.
         rows: How many have a positive weight.
         groups: A code for each row, or None.
+        has_repeats: Whether some row stands for several independent ones.
         partitions: One for each entry of `by`.
         most_forecasts: How many rows a summary is of.
         is_streamed: Whether any array is too large to read at once.
@@ -84,6 +86,7 @@ class Study:
             first = next(axis for axis, size in enumerate(self._shape) if size > 1)
             groups = np.arange(self._shape[first]).reshape(self._shape[: first + 1])
         self.groups = None if groups is None else self._identified(groups, "groups")[1]
+        self.has_repeats = self.are_counts and self.groups is None and self.weights.max() > 1
         if not isinstance(by, Mapping) and not hasattr(by, "columns"):
             by = {} if by is None else {getattr(by, "name", None): by}
         self.partitions = [self._partition(name, by[name]) for name in getattr(by, "columns", by)]
@@ -124,8 +127,7 @@ class Study:
 
     def sampled(self, rows: Rows) -> Sample:
         """The part of a batch that is held."""
-        forecasts = rows[self._in_forecasts[rows.index]].forecasts()
-        return Sample(forecasts, rows[self._in_sample[rows.index]])
+        return Sample(_drawn(rows, self._in_forecasts).forecasts(), _drawn(rows, self._in_sample))
 
     def _read_models(self, y_true: Any, given: Any) -> None:
         self._argument = argument = "logits" if self.is_logits else "y_pred"
@@ -231,11 +233,15 @@ class Study:
         return Partition(None if by is None else str(by), list(map(str, distinct)), codes)
 
     def _draw(self, size: float) -> np.ndarray:
-        """A mask of at most so many random rows, among those that count."""
+        """A mask of at most so many random rows; or for repeats, about so many of those."""
         if size >= self.rows:
             return np.broadcast_to(True, self.weights.shape)
+        rng = np.random.default_rng(self.seed)
+        if self.has_repeats:
+            copies = np.ceil(self.weights).astype(np.int64)
+            return rng.binomial(copies, size / copies.sum()) * self.weights / np.maximum(copies, 1)
         among = np.zeros(self.rows, bool)
-        among[np.random.default_rng(self.seed).choice(self.rows, int(size), replace=False)] = True
+        among[rng.choice(self.rows, int(size), replace=False)] = True
         mask = self.weights > 0
         mask[mask.copy()] = among
         return mask
@@ -244,6 +250,11 @@ class Study:
 def counted(rows: Rows) -> Rows:
     """Without the rows of weight zero."""
     return rows if rows.weights.all() else rows[rows.weights > 0]
+
+
+def _drawn(rows: Rows, draw: np.ndarray) -> Rows:
+    kept = draw[rows.index]
+    return rows[kept] if kept.dtype == bool else counted(dataclasses.replace(rows, weights=kept))
 
 
 def _host(array: Any) -> np.ndarray:

@@ -40,10 +40,10 @@ def read_targets(
 
 
 def of_kind(weights: np.ndarray, given: Weights) -> Weights:
-    """`weights` as the kind that the caller gave. Whole numbers are counts in scikit-learn."""
-    if isinstance(given, Wrapped):
-        return type(given)(weights)
-    return jaxcal.Counts(weights) if (weights == weights.round()).all() else weights
+    """`weights` as the kind that the caller gave. Without any, they are a mask."""
+    if given is None:
+        return weights > 0
+    return type(given)(weights) if isinstance(given, Wrapped) else weights
 
 
 def columns_of(labels: np.ndarray, classes: ArrayLike) -> np.ndarray:

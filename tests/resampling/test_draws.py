@@ -3,7 +3,7 @@ import numpy as np
 from scipy import stats
 
 from jaxcal._src.resampling import student
-from jaxcal._src.resampling.draws import _remainder, map_draws, map_weights, units_of
+from jaxcal._src.resampling.draws import _remainder, map_draws, map_weights, scatter, units_of
 
 KEY = jax.random.key(0)
 
@@ -11,7 +11,8 @@ KEY = jax.random.key(0)
 def counts(live, groups=None, elements=1):
     @jax.jit
     def draw(live, groups):
-        return map_draws(lambda c: c, KEY, units_of(live, groups), draws=2000, elements=elements)
+        options = {"are_repeats": False, "draws": 2000, "elements": elements}
+        return map_draws(lambda drawn, _: drawn, KEY, units_of(live, groups), 1.0 * live, **options)
 
     return np.asarray(draw(live, groups))
 
@@ -42,6 +43,30 @@ def test_repeats_are_drawn_as_poisson_counts():
         np.testing.assert_allclose(
             np.mean(found <= cut, 0), stats.poisson.cdf(cut, means), atol=0.007
         )
+
+
+def test_repeats_are_drawn_and_left_out_as_their_rows_would_be():
+    w, q = np.float32([0, 1, 2, 10, 11, 50, 1e4]), np.exp(-1)
+    options = {"are_repeats": True, "draws": 50_000, "elements": 7}
+    drawn, left = np.asarray(map_draws(lambda *both: both, KEY, units_of(w > 0), w, **options))
+    for share in (0.02, 0.3, 0.7, 0.98):
+        cut = stats.binom.ppf(share, w, q)
+        np.testing.assert_allclose(np.mean(left <= cut, 0), stats.binom.cdf(cut, w, q), atol=0.007)
+    np.testing.assert_allclose(drawn.mean(0), w, rtol=0.02)
+    np.testing.assert_allclose(drawn.var(0), w, rtol=0.08)
+    assert np.array_equal(drawn == 0, left == w)
+
+
+def test_scattered_counts_are_multinomial_whatever_the_masked_rows():
+    for count in (1, 7, 30, 5000):
+        counts = np.full(20_000, count, np.float32)
+        found = np.asarray(jax.jit(scatter, static_argnums=3)(KEY, counts, counts > 0, 5))
+        assert (found.sum(axis=1) == count).all()
+        np.testing.assert_allclose(found.mean(0), count / 5, rtol=0.05)
+        np.testing.assert_allclose(np.cov(found.T) / count, np.eye(5) / 5 - 1 / 25, atol=0.008)
+    mask = np.arange(20_000) % 2 == 1
+    spaced = jax.jit(scatter, static_argnums=3)(KEY, counts * mask, mask, 5)
+    np.testing.assert_array_equal(spaced[mask], found[:10_000])
 
 
 def test_remainders_are_exact():

@@ -107,8 +107,14 @@ def kind_of(sample_weight: Weights, weights: jax.Array | None = None) -> WeightK
         return sample_weight.kind
     if isinstance(sample_weight, SamplingWeights):
         return WeightKind.SAMPLING
-    is_mask = sample_weight is None or (weights is not None and weights.dtype == bool)
-    return WeightKind.COUNTS if is_mask or isinstance(sample_weight, Counts) else WeightKind.BARE
+    if sample_weight is None or (weights is not None and weights.dtype == bool):
+        return WeightKind.COUNTS
+    return WeightKind.REPEATS if isinstance(sample_weight, Counts) else WeightKind.BARE
+
+
+def are_repeats(kind: WeightKind, groups: jax.Array | None) -> bool:
+    """Whether folds and draws take a row of weight w as w rows."""
+    return kind is WeightKind.REPEATS and groups is None
 
 
 def read_weights(

@@ -113,13 +113,15 @@ class WeightKind(enum.Enum):
     """How weights are read.
 
     Attributes:
-        COUNTS: As repeated rows. A mask is so too.
+        COUNTS: As copies of a row, which stay together: a mask, or a draw of a bootstrap.
+        REPEATS: As independent rows that happen to be alike, which is what `Counts` are.
         SAMPLING: As sampling weights.
         SCALED: As sampling weights that keep their scale.
         BARE: As sampling weights if any has a fraction, and otherwise as counts.
     """
 
     COUNTS = enum.auto()
+    REPEATS = enum.auto()
     SAMPLING = enum.auto()
     SCALED = enum.auto()
     BARE = enum.auto()

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.status import Caution, Status
 from jaxcal._src.calibrators.temperature import Temperature, fit_temperature
 from jaxcal._src.inputs.arguments import Data
@@ -113,7 +114,7 @@ def _decompose(
     def one_fold(fitting: jax.Array, scoring: jax.Array) -> tuple[jax.Array, jax.Array]:
         calibrator = fit_on(fit, samples, fitting)
         value = score(calibrated(calibrator, predictions), scoring)
-        return value * samples.mean(scoring > 0), calls.status_of(calibrator)
+        return value * ratio(jnp.sum(scoring), samples.total), calls.status_of(calibrator)
 
     total, flags = score(predictions, weights), {}
     if folds is None:

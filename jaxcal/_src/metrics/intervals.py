@@ -417,8 +417,7 @@ def _resample(
 ) -> tuple[_Resampled, calls.Diagnostics]:
     """Only an interval `by_percentiles` needs the jackknife, and draws that differ."""
     weights, are_repeats = parts.weights, None
-    is_counted = inputs.weight_kind is WeightKind.COUNTS and not parts.is_grouped
-    if is_counted and inputs.weights is not None and inputs.weights.dtype != bool:
+    if inputs.weight_kind is WeightKind.REPEATS and not parts.is_grouped:
         are_repeats = jnp.any((weights != 0) & (weights != 1))
     values, each = map_weights(
         statistic.function,

@@ -34,29 +34,17 @@ def cross_fit(
     """
 
     def without(number: jax.Array) -> T:
-        held = folds.numbers == number
-        return fit(jnp.where(held, 0, weights), jnp.where(held, weights, 0))
+        return fit(*folds.split(weights, number))
 
     numbers = jnp.arange(folds.count + and_all_rows)
     return lax.map(without, numbers) if in_turn else jax.vmap(without)(numbers)
-
-
-def out_of_fold(stacked: T, folds: Folds) -> T:
-    """From arrays with axes of folds and then rows, each row's entry in its own fold."""
-
-    def pick(values: jax.Array) -> jax.Array:
-        index = jnp.maximum(folds.numbers, 0)[None]
-        index = index.reshape(index.shape + (1,) * (values.ndim - index.ndim))
-        return jnp.take_along_axis(values, index, axis=0, mode="promise_in_bounds")[0]
-
-    return jax.tree.map(pick, stacked)
 
 
 def fold_means(losses: jax.Array, weights: jax.Array, folds: Folds) -> jax.Array:
     """The `(folds, configs)` weighted means of `(configs, n)` losses."""
 
     def mean(number: jax.Array) -> jax.Array:
-        held = jnp.where(folds.numbers == number, weights, 0)
+        held = folds.split(weights, number)[1]
         return ratio(jnp.sum(held[None] * losses, axis=1), jnp.sum(held))
 
     return lax.map(mean, jnp.arange(folds.count))

@@ -1,5 +1,6 @@
 """Bootstrap draws, each as the number of times that every row was picked."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
@@ -19,6 +20,7 @@ FEW_GROUPS = 20  # With fewer, 95% intervals that treat groups as independent co
 _BATCH_ELEMENTS = 2**21
 _LEAST_ELEMENTS = 2**15  # A metric has grids of its own, however few the rows.
 _SMALL_MEAN = 4
+_LEFT_OUT = math.exp(-1)  # The chance that a draw misses a row.
 
 
 class Units(NamedTuple):
@@ -73,20 +75,59 @@ def check_confidence(confidence: Scalar) -> None:
 
 
 def map_draws(
-    function: Callable[[jax.Array], T], key: jax.Array, units: Units, *, draws: int, elements: int
+    function: Callable[[jax.Array, jax.Array], T],
+    key: jax.Array,
+    units: Units,
+    weights: jax.Array,
+    *,
+    are_repeats: bool,
+    draws: int,
+    elements: int,
 ) -> T:
-    """Stacks `function(counts)` over resamples of the units, in batches of bounded memory.
+    """Stacks a function over resamples of the units, in batches of bounded memory.
 
     Args:
-        function: Takes an int32 count for each row: the times that its unit was picked, or 0 if
-            the row does not count.
+        function: Takes the weight that was drawn of each row, and the weight that was left out.
         key: A PRNG key.
         units: What to resample.
+        weights: Those of the rows.
+        are_repeats: Whether a row of weight w stands for w independent rows.
         draws: The number of resamples.
         elements: The size of the largest array that `function` makes for one draw.
     """
+
+    def picked(seed: jax.Array) -> tuple[jax.Array, jax.Array]:
+        counts = _counts(seed, units)
+        return counts.astype(weights.dtype) * weights, jnp.where(counts == 0, weights, 0)
+
+    def repeated(seed: jax.Array) -> tuple[jax.Array, jax.Array]:
+        copies, bits = jnp.ceil(lax.stop_gradient(weights)), _hash(seed, units.of_row)
+        missed = _binomial(bits, copies, _LEFT_OUT)
+        again = _poisson(_hash(seed, bits), (copies - missed) * _LEFT_OUT / (1 - _LEFT_OUT))
+        each = ratio(weights, copies)
+        return each * (copies - missed + again), each * missed
+
+    def stacked(draw: Callable[[jax.Array], tuple[jax.Array, jax.Array]]) -> T:
+        return _map_in_batches(lambda seed: function(*draw(seed)), seeds, elements)
+
     seeds = jax.random.bits(key, (draws, 2), jnp.uint32)
-    return _map_in_batches(lambda seed: function(_counts(seed, units)), seeds, elements)
+    if not are_repeats:
+        return stacked(picked)
+    return lax.cond(jnp.any(weights > 1), lambda: stacked(repeated), lambda: stacked(picked))
+
+
+def scatter(key: jax.Array, counts: jax.Array, mask: jax.Array, places: int) -> jax.Array:
+    """Sends each of the `counts` of each row to a random place. Returns `(rows, places)` counts."""
+    of_row = units_of(mask).of_row
+
+    def take(rest: jax.Array, job: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        seed, left = job
+        taken = _binomial(_hash(seed, of_row), rest, 1 / left)
+        return rest - taken, taken
+
+    seeds = jax.random.bits(key, (places - 1, 2), jnp.uint32)
+    last, others = lax.scan(take, counts, (seeds, jnp.arange(places, 1, -1, dtype=counts.dtype)))
+    return jnp.concatenate([others, last[None]]).T
 
 
 def map_weights(
@@ -162,16 +203,35 @@ def _remainder(x: jax.Array, n: jax.Array) -> jax.Array:
 
 def _poisson(bits: jax.Array, mean: jax.Array) -> jax.Array:
     """Poisson counts by inversion: exact for small means, else by Giles's expansion (2016)."""
-    u = ((bits >> 9).astype(mean.dtype) + 0.5) / 2**23
-    term = below = jnp.exp(-mean)
-    few = jnp.zeros_like(mean)
-    for count in range(1, 4 * _SMALL_MEAN + 1):
-        few += (u > below).astype(mean.dtype)
-        term *= mean / count
-        below += term
-    z, root = 2**0.5 * lax.erf_inv(2 * u - 1), jnp.sqrt(jnp.maximum(mean, _SMALL_MEAN))
+    few, z = _invert(bits, jnp.exp(-mean), lambda count: mean / count)
+    root = jnp.sqrt(jnp.maximum(mean, _SMALL_MEAN))
     many = jnp.floor(mean + root * z + (2 + z**2) / 6 - z * (2 + z**2) / (72 * root))
     return jnp.where(mean < _SMALL_MEAN, few, jnp.maximum(many, 0))
+
+
+def _binomial(bits: jax.Array, trials: jax.Array, p: jax.Array | float) -> jax.Array:
+    """Binomial counts for p up to ½: exact for small means, else by Cornish and Fisher."""
+    mean, none = trials * p, jnp.exp(trials * jnp.log1p(-p))
+    few, z = _invert(bits, none, lambda count: (trials + 1 - count) / count * p / (1 - p))
+    many = jnp.floor(mean + jnp.sqrt(mean * (1 - p)) * z + (1 - 2 * p) * (z**2 - 1) / 6 + 0.5)
+    return jnp.clip(jnp.where(mean < _SMALL_MEAN, few, many), 0, trials)
+
+
+def _invert(
+    bits: jax.Array, none: jax.Array, step: Callable[[int], jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """A random quantile of a small count, and the same quantile of the normal distribution.
+
+    The count is 0 with the chance `none`, and each next value is `step` times as likely.
+    """
+    u = ((bits >> 9).astype(none.dtype) + 0.5) / 2**23
+    term = below = none
+    few = jnp.zeros_like(none)
+    for count in range(1, 4 * _SMALL_MEAN + 1):
+        few += (u > below).astype(none.dtype)
+        term *= step(count)
+        below += term
+    return few, 2**0.5 * lax.erf_inv(2 * u - 1)
 
 
 def _hash(seed: jax.Array, x: jax.Array) -> jax.Array:

@@ -1,21 +1,26 @@
 """Dealing rows into folds, as a fold number for each row."""
 
+import dataclasses
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
-from jaxcal._src.inputs.reading import read_groups
+from jaxcal._src.inputs.reading import are_repeats, read_groups
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.diagnosis import refusal
+from jaxcal._src.resampling.draws import scatter
 
 FOLDS = 5
 _THREEFRY = "threefry2x32"
@@ -31,6 +36,21 @@ class Folds(Record):
 
     numbers: Any
     count: int = static()
+    has_repeats: ClassVar[bool] = False
+
+    @property
+    def assignment(self) -> jax.Array:
+        """What a result says of its folds. The rows are its last axis."""
+        return self.numbers
+
+    def split(self, weights: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The weights without a fold, and those of that fold alone."""
+        held = self.numbers == number
+        return jnp.where(held, 0, weights), jnp.where(held, weights, 0)
+
+    def out_of_fold(self, values: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """Each row's value in its own fold, from a function of a fold number for each row."""
+        return values(self.numbers)
 
     def held_out(self) -> jax.Array:
         """Masks with a first axis of folds: the rows that each fold holds out."""
@@ -44,6 +64,48 @@ class Folds(Record):
             last = jnp.full(groups.size, -1).at[groups].max(jnp.where(mask, self.numbers, -1))
             placed &= self.numbers == last[groups]
         return jnp.all(jnp.any(masks, axis=1)) & jnp.all(placed | ~mask)
+
+
+class SharedFolds(Folds):
+    """Folds of `Counts`. To hold out all the repeats of a row at once would take away its label.
+
+    Attributes:
+        shares: `(rows, count)`: how much of each row is in each fold. `numbers` has its first
+            repeat.
+    """
+
+    shares: jax.Array
+    has_repeats: ClassVar[bool] = True
+
+    @classmethod
+    def of(cls, folds: Folds, weights: jax.Array, key: jax.Array | None) -> "SharedFolds":
+        """Deals the further repeats of each row at random; with no key, into its own fold."""
+        shares = jax.nn.one_hot(folds.numbers.ravel(), folds.count, dtype=weights.dtype)
+        if key is not None:
+            copies = jnp.ceil(lax.stop_gradient(weights).ravel())
+            key = jax.random.fold_in(key, folds.count)
+            shares += scatter(key, jnp.maximum(copies - 1, 0), copies > 0, folds.count)
+            shares = ratio(shares, jnp.sum(shares, axis=1, keepdims=True))
+        return cls(folds.numbers, folds.count, shares)
+
+    @property
+    def assignment(self) -> jax.Array:
+        return self.shares.T
+
+    def split(self, weights: jax.Array, number: jax.Array) -> tuple[jax.Array, jax.Array]:
+        share = self._share(number)
+        return weights * (1 - share), weights * share
+
+    def out_of_fold(self, values: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        def part(number: jax.Array) -> jax.Array:
+            found, share = values(jnp.full_like(self.numbers, number)), self._share(number)
+            return jnp.where(share > 0, share.astype(found.dtype) * found, 0)
+
+        return jnp.sum(lax.map(part, jnp.arange(self.count)), axis=0)
+
+    def _share(self, number: jax.Array) -> jax.Array:
+        column = jnp.take(self.shares, number, axis=1, mode="fill", fill_value=0)
+        return column.reshape(self.numbers.shape)
 
 
 class Division(Record):
@@ -73,7 +135,7 @@ class Division(Record):
 
     def folds_like(self, rows: jax.Array) -> Folds:
         """The folds in the shape of `rows`."""
-        return Folds(self.folds.numbers.reshape(rows.shape), self.folds.count)
+        return dataclasses.replace(self.folds, numbers=self.folds.numbers.reshape(rows.shape))
 
 
 def assign_folds(
@@ -172,22 +234,24 @@ def dealt(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bo
     Stratified folds share the sample's luck in its class frequencies, so they flatter a fit that
     has intercepts: by up to (k - 1) / n in log loss.
     """
-    numbers = folds.numbers
+    numbers, key = folds.numbers, jax.random.key(0) if key is None else key
     if numbers is None:
         classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
         mask, strata, groups = jax.tree.map(
             jnp.ravel, (samples.mask, classes if stratify else None, samples.groups)
         )
-        numbers = _deal(
-            jax.random.key(0) if key is None else key, mask, strata, groups, folds.count
-        )
-    return Folds(numbers.reshape(samples.weights.shape), folds.count)
+        numbers = _deal(key, mask, strata, groups, folds.count)
+    whole = Folds(numbers.reshape(samples.weights.shape), folds.count)
+    if not are_repeats(samples.weight_kind, samples.groups):
+        return whole
+    return SharedFolds.of(whole, samples.weights, key if folds.numbers is None else None)
 
 
 def divide(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bool) -> Division:
     """Deals the folds, and keeps with them what a bootstrap of the rows needs."""
-    parts = dealt(folds, samples, key, stratify=stratify), samples.weights, samples.groups
-    return Division(*jax.tree.map(jnp.ravel, parts))
+    folds = dealt(folds, samples, key, stratify=stratify)
+    numbers, *rows = jax.tree.map(jnp.ravel, (folds.numbers, samples.weights, samples.groups))
+    return Division(dataclasses.replace(folds, numbers=numbers), *rows)
 
 
 def _count(folds: Any, n: int) -> int:

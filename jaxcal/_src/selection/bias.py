@@ -13,7 +13,7 @@ from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Status
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.reading import read_weights
+from jaxcal._src.inputs.reading import are_repeats, kind_of, read_weights
 from jaxcal._src.inputs.wrappers import Weights
 from jaxcal._src.passes import calls, faults, reductions
 from jaxcal._src.passes.reductions import SUM
@@ -126,7 +126,7 @@ def bootstrap_bias(
         losses: A `(rows, configs)` matrix of out-of-fold losses, a row for each sample (BBC-CV) or
             each fold (BBC-F). A configuration with a NaN or an infinity never wins, and the first
             wins a tie. NumPy's float64 is compared in float64.
-        sample_weight: Weights or a mask. A row is drawn whole, whatever its positive weight.
+        sample_weight: Weights or a mask. A row is drawn whole, unless they are `Counts`.
         groups: An identifier for each row, such as its patient. Whole groups are then drawn.
         draws: The number of resamples. One that leaves no row out is dropped.
         confidence: The coverage of the interval.
@@ -153,7 +153,8 @@ def bootstrap_bias(
         _lead_in_float64(losses, weights, higher_is_better),
     )
     arrays = losses, weights, codes, confidence, higher_is_better, lead
-    estimate = compiled(bootstrap, key, *arrays, draws=draws)
+    repeats = are_repeats(kind_of(sample_weight, weights), codes)
+    estimate = compiled(bootstrap, key, *arrays, draws=draws, repeats=repeats)
     if (status := calls.fetch(estimate.status)) is None:
         return estimate
     if status == Status.INVALID_INPUT:
@@ -166,7 +167,7 @@ def bootstrap_bias(
             fault=Fault.NOT_FINITE,
         )
     if codes is None:
-        check_rows(weights, len(losses))
+        check_rows(weights, len(losses), repeats)
     return estimate
 
 
@@ -199,6 +200,7 @@ def bootstrap(
     lead: _Lead = _NO_LEAD,
     *,
     draws: int,
+    repeats: bool,
     choose: Callable[[jax.Array], jax.Array] = jnp.argmin,
 ) -> BootstrapEstimate:
     """`bootstrap_bias` on a checked matrix. `choose` picks from mean losses, up to a constant."""
@@ -217,16 +219,17 @@ def bootstrap(
     gaps = losses - losses[:, best, None] if lead.gaps is None else jnp.where(counted, lead.gaps, 0)
     by_config = losses.T
 
-    def draw(counts: jax.Array) -> jax.Array:
-        drawn, left_out = counts.astype(w.dtype) * w, jnp.where(counts == 0, w, 0)
+    def draw(drawn: jax.Array, left_out: jax.Array) -> jax.Array:
         in_bag = ratio(times(drawn, gaps), jnp.sum(drawn))
         winner = choose(jnp.where(usable, in_bag, jnp.inf))
         score = ratio(jnp.sum(left_out * by_config[winner]), jnp.sum(left_out))
         return jnp.where(jnp.sum(left_out) > 0, score, jnp.nan)
 
-    scores = map_draws(draw, key, units, draws=draws, elements=max(losses.shape))
+    size = max(losses.shape)
+    scores = map_draws(draw, key, units, w, are_repeats=repeats, draws=draws, elements=size)
     corrected, low, high = _mean_and_tails(scores, (1 - confidence) / 2)
-    ends = jnp.stack([low, _allow_for_unseen_errors(high, by_config[best], units, sign)])
+    copies = jnp.ceil(w) if repeats else units.mask.astype(w.dtype)
+    ends = jnp.stack([low, _allow_for_unseen_errors(high, by_config[best], units, copies, sign)])
     estimate = BootstrapEstimate(
         best,
         sign * means[best],
@@ -253,7 +256,7 @@ def _mean_and_tails(scores: jax.Array, tail: Any) -> tuple[jax.Array, jax.Array,
 
 
 def _allow_for_unseen_errors(
-    high: jax.Array, losses: jax.Array, units: Units, sign: jax.Array
+    high: jax.Array, losses: jax.Array, units: Units, copies: jax.Array, sign: jax.Array
 ) -> jax.Array:
     """The rule of three: n rows with next to no errors do not rule out a rate of 3 / n.
 
@@ -261,10 +264,11 @@ def _allow_for_unseen_errors(
     """
     flawless = jnp.where((sign < 0) & (jnp.min(losses) == -1), -1, 0).astype(losses.dtype)
     excess = jnp.where(units.mask, jnp.abs(losses - flawless), 0)
-    errors = jnp.sum(jnp.zeros_like(excess).at[units.of_row].max(excess) > 0, dtype=jnp.uint32)
+    each = jnp.stack([copies, jnp.where(excess > 0, copies, 0)])
+    rows, errors = jnp.sum(jnp.zeros_like(each).at[:, units.of_row].max(each), axis=1)
     size = jnp.where(errors > 0, jnp.max(excess), 1)
-    wider = jnp.minimum(high + ratio(3 * size, units.number.astype(size.dtype)), flawless + size)
-    return jnp.where((errors < _RARE) & (2 * errors < units.number), jnp.maximum(high, wider), high)
+    wider = jnp.minimum(high + ratio(3 * size, rows), flawless + size)
+    return jnp.where((errors < _RARE) & (2 * errors < rows), jnp.maximum(high, wider), high)
 
 
 def _lead_in_float64(losses: Any, weights: Any, higher_is_better: Any) -> _Lead:

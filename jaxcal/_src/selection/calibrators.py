@@ -11,6 +11,7 @@ from jax import lax
 
 from jaxcal._src.base import table
 from jaxcal._src.base.errors import Fault, InputError
+from jaxcal._src.base.numerics import ratio
 from jaxcal._src.base.record import Record, static
 from jaxcal._src.base.sharding import compiled, compiled_sooner
 from jaxcal._src.base.status import Caution, Status, warn_of
@@ -66,7 +67,8 @@ class CalibratorSelection(Record):
         corrected_loss: The estimate of its loss on new data, corrected for the fit and the choice.
         interval: The bootstrap's interval for that loss.
         status: That of the chosen fit; or `INVALID_INPUT`, with NaN for the numbers.
-        folds: Each row's fold number, as a vector.
+        folds: Each row's fold number, as a vector. With `Counts`, the `(folds, n)` shares of its
+            repeats in each fold.
         fold_calibrators: Each one's fits without a fold, stacked.
     """
 
@@ -104,13 +106,14 @@ class CalibratorSelection(Record):
 
         Returns:
             Logits with the classes last, or log-odds for one column. Unlike those of
-            `calibrator`, they are not flattered by a measure on these rows.
+            `calibrator`, they are not flattered by a measure on these rows. With `Counts`, they
+            are the mean over a row's repeats.
         """
         predictions = read_predictions(y_pred, logits, EPS)
         if predictions.is_binary and predictions.shape[1:] == (1,):
             predictions = predictions.map_rows(lambda x: x[:, 0])
-        if math.prod(predictions.sample_shape) != len(self.folds):
-            message = f"Pass the {len(self.folds)} rows that the choice was made on."
+        if math.prod(predictions.sample_shape) != (rows := self.folds.shape[-1]):
+            message = f"Pass the {rows} rows that the choice was made on."
             raise InputError(message, argument=predictions.name, fault=Fault.SHAPE)
         return compiled(_held_out, self.fold_calibrators[int(self.best)], predictions, self.folds)
 
@@ -169,7 +172,7 @@ def select_calibrator(
         y_true: Labels: class indices, or one-hot or soft rows.
         y_pred: Probabilities: `(n,)` if binary, else `(..., k)`, or in `Binary` or `Multiclass`.
         logits: Logits instead, in the same forms.
-        sample_weight: Weights or a boolean mask. A row is held out whole, whatever its weight.
+        sample_weight: Weights or a boolean mask. A row is held out whole, unless they are `Counts`.
         candidates: A list of methods' names, `Calibrator` subclasses or fits, or a dict of them
             by name. A fit is called as `fit_platt` is, must skip rows of weight zero, and
             returns a `Calibrator`. Each one compiles on its own. The defaults, which are in the
@@ -229,7 +232,7 @@ def select_calibrator(
     selection = CalibratorSelection(
         names=tuple(name for family in families for name in family.names),
         calibrators=tuple(map(simplified, finals)),
-        folds=_cut(division.folds.numbers, np.s_[: math.prod(rows)]),
+        folds=_cut(division.folds.assignment, np.s_[..., : math.prod(rows)]),
         fold_calibrators=tuple(_cut(each, np.s_[at : at + turns - 1]) for each, at in fits),
         **fields,
     )
@@ -278,13 +281,13 @@ def _try(
     size, turns = len(family.names), folds.count + 1  # The last turn holds nothing out.
 
     def one_fit(so_far: jax.Array, job: jax.Array) -> tuple[jax.Array, Any]:
-        index, held = job // turns, folds.numbers == job % turns
-        fits, after = family.fit(samples, jnp.where(held, 0, samples.weights), index)
+        index, (fitting, held) = job // turns, folds.split(samples.weights, job % turns)
+        fits, after = family.fit(samples, fitting, index)
         losses = row_losses_of(samples._replace(raw=after, summary=None), loss)
         hazards = _hazards(after, samples.predictions) if loss is log_loss else 0 * losses
         status = jnp.stack([calls.status_of(each) for each in fits])[index]
-        new = jnp.where((held & samples.mask)[None], jnp.stack([losses, hazards]), so_far[index])
-        return so_far.at[index].set(new), (fits, status)
+        part = ratio(held, samples.weights)[None] * jnp.stack([losses, hazards])
+        return so_far.at[index].add(jnp.where(held[None] > 0, part, 0)), (fits, status)
 
     # One loop compiles least, and one fit's memory serves all.
     start = jnp.zeros_like(samples.weights, shape=(size, 2, *samples.weights.shape))
@@ -306,13 +309,15 @@ def _hazards(after: Predictions, given: Predictions) -> jax.Array:
     return copies * jnp.mean(losses, axis=-1, where=possible)
 
 
-def _held_out(fits: Calibrator, given: Predictions, numbers: jax.Array) -> jax.Array:
+def _held_out(fits: Calibrator, given: Predictions, folds: jax.Array) -> jax.Array:
     predictions = given.positive_class() if given.classes == 2 else given
-    numbers = numbers.reshape(given.sample_shape + (1,) * (not predictions.is_binary))
+    shape = given.sample_shape + (1,) * (not predictions.is_binary)
 
     def one_fold(so_far: jax.Array, job: Any) -> tuple[jax.Array, None]:
         number, fit = job
-        return jnp.where(numbers == number, calibrated(fit, predictions).logits(), so_far), None
+        share = (folds == number if folds.ndim == 1 else folds[number]).reshape(shape)
+        part = share.astype(so_far.dtype) * calibrated(fit, predictions).logits()
+        return so_far + jnp.where(share, part, 0), None
 
     jobs = jnp.arange(len(jax.tree.leaves(fits)[0])), fits
     z = lax.scan(one_fold, jnp.zeros(predictions.shape, predictions.dtype), jobs)[0]
@@ -336,6 +341,8 @@ def _choose(
     statuses = jnp.where(jnp.isfinite(means), statuses, Status.INVALID_INPUT)
     least = jnp.argmin(jnp.where(jnp.isfinite(means), means, jnp.inf))
     deviations = share[:, None] * (losses - losses[:, least, None] - (means - means[least])[None])
+    copies = jnp.maximum(jnp.ceil(weights), 1) if division.folds.has_repeats else 1 + 0 * weights
+    deviations *= lax.rsqrt(copies)[:, None]
     if groups is not None:
         deviations = jax.ops.segment_sum(deviations, groups, len(groups))
     products = jnp.matmul(deviations.T, deviations, precision="highest")
@@ -344,7 +351,7 @@ def _choose(
     slack = _TOLERANCE * errors + _ROUNDING * jnp.abs(means)[:, None]
     # Certainty costs nothing until it is wrong, which n rows may not show. So the choice sees a
     # few more rows, with random labels.
-    handicap = jnp.nan_to_num(hazards) * jnp.sum(share**2)
+    handicap = jnp.nan_to_num(hazards) * jnp.sum(share**2 / copies)
 
     def simplest_near_least(means: jax.Array) -> jax.Array:
         means += handicap
@@ -358,6 +365,7 @@ def _choose(
         groups,
         confidence,
         draws=draws,
+        repeats=division.folds.has_repeats,
         choose=simplest_near_least,
     )
     return {

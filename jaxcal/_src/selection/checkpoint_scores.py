@@ -211,8 +211,12 @@ def score_samples(samples: Samples, division: Division, intercept: Intercept) ->
         and_all_rows=True,
         in_turn=is_whole,
     )
-    shift = fits.bias[folds.numbers] if intercept and is_whole else None
-    losses = scaled_losses(samples, fits.beta[folds.numbers], shift).ravel()
+
+    def losses_in(numbers: jax.Array) -> jax.Array:
+        shift = fits.bias[numbers] if intercept and is_whole else None
+        return scaled_losses(samples, fits.beta[numbers], shift)
+
+    losses = folds.out_of_fold(losses_in).ravel()
     parts, flags = scaling.describe(samples, calls.member(fits, -1), intercept)
     status = jnp.max(jnp.where(fits.status == Status.SEPARABLE, Status.OK, fits.status)[:-1])
     status = jnp.where(samples.valid & division.is_sound, status, Status.INVALID_INPUT)
@@ -235,9 +239,8 @@ def choose(
     """The choice among stacked scores of the same rows."""
     parts, statuses, losses = scores.decomposition, scores.fold_status, scores.losses
     best, weights = _best(scores), division.weights
-    bootstrap = bias.bootstrap(
-        jax.random.split(key)[1], losses.T, weights, division.groups, confidence, draws=draws
-    )
+    arrays = jax.random.split(key)[1], losses.T, weights, division.groups, confidence
+    bootstrap = bias.bootstrap(*arrays, draws=draws, repeats=division.folds.has_repeats)
     stacked = dataclasses.replace(scores, division=None)  # type: ignore[arg-type]
     selection = CheckpointSelection(
         best,

@@ -15,13 +15,19 @@ from jaxcal._src.base.sharding import compiled
 from jaxcal._src.base.status import Caution, Status, warn
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.reading import read_weights
+from jaxcal._src.inputs.reading import are_repeats, kind_of, read_weights
 from jaxcal._src.inputs.wrappers import Weights
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.diagnosis import refusal
-from jaxcal._src.resampling.cross_fitting import cross_fit, out_of_fold
+from jaxcal._src.resampling.cross_fitting import cross_fit
 from jaxcal._src.resampling.draws import check_draws
-from jaxcal._src.resampling.folds import Folds, assign_folds, read_folds, read_group_codes
+from jaxcal._src.resampling.folds import (
+    Folds,
+    SharedFolds,
+    assign_folds,
+    read_folds,
+    read_group_codes,
+)
 from jaxcal._src.selection import bias
 from jaxcal._src.selection.bias import BootstrapEstimate, TibshiraniEstimate
 from jaxcal._src.selection.independence import check_groups, check_weights
@@ -40,7 +46,7 @@ class CrossValidation(NamedTuple):
         fold_losses: `(folds, configs)` mean losses on the rows held out.
         train_losses: `(folds, configs)` mean losses on the rows fitted.
         out_of_fold_losses: `(n, configs)` losses, each from the fit that held its row out.
-        folds: Each row's fold number.
+        folds: Each row's fold number. With `Counts`, the `(folds, n)` shares of its repeats.
         status: `INVALID_INPUT` for bad weights, an empty fold or no finite configuration.
     """
 
@@ -134,13 +140,16 @@ def cross_validate(
     (X, y), n = _read_stacked((X, y), "X and y")
     weights, split = read_weights(sample_weight, (n,)), read_folds(folds, (n,))
     codes, (fold_key, draw_key) = read_group_codes(groups, n, weights), compiled(_split, key)
+    dealer = fold_key if shuffle and split.numbers is None else None
     if split.numbers is None:
         mask = None if weights is None else jnp.broadcast_to(weights.astype(bool), (n,))
         options = {"stratify": stratify, "groups": codes, "mask": mask}
-        numbers = assign_folds(fold_key if shuffle else None, n, split.count, **options)
+        numbers = assign_folds(dealer, n, split.count, **options)
         split = Folds(numbers, split.count)
     elif stratify is not None:
         raise arguments.bad_option("stratify", "shapes new folds, but the folds are given.")
+    if are_repeats(kind_of(sample_weight, weights), codes):
+        split = compiled(_shared, split, weights, dealer)
     if batch_size is not None:
         batch_size = arguments.count(batch_size, "batch_size")
     plan = _Plan(fit, loss, batch_size, mesh, check_draws(draws, confidence))
@@ -165,6 +174,10 @@ def cross_validate(
 
 def _split(key: jax.Array) -> tuple[jax.Array, ...]:
     return tuple(jax.random.split(key))
+
+
+def _shared(folds: Folds, counts: jax.Array, key: jax.Array | None) -> Folds:
+    return SharedFolds.of(folds, jnp.broadcast_to(counts.astype(float), folds.numbers.shape), key)
 
 
 def _read_stacked(tree: Any, name: str) -> tuple[Any, int]:
@@ -214,7 +227,14 @@ def _run(
     fold_losses, train_losses, by_row = (x.T for x in evaluate(configs, (data, w, folds)))
     tibshirani = bias.tibshirani(fold_losses, higher_is_better)
     bootstrap = bias.bootstrap(
-        key, by_row, w, groups, confidence, higher_is_better, draws=plan.draws
+        key,
+        by_row,
+        w,
+        groups,
+        confidence,
+        higher_is_better,
+        draws=plan.draws,
+        repeats=folds.has_repeats,
     )
     result = CrossValidation(
         tibshirani.best,
@@ -226,7 +246,7 @@ def _run(
         fold_losses,
         train_losses,
         by_row,
-        folds.numbers,
+        folds.assignment,
         jnp.maximum(tibshirani.status, bootstrap.status),
     )
     sound = folds.are_sound(w > 0, groups)
@@ -256,7 +276,8 @@ def _evaluate(plan: _Plan, configs: Any, shared: Any) -> tuple[jax.Array, ...]:
 
     def one_config(config: Any) -> tuple[jax.Array, ...]:
         held, fitted, by_row = cross_fit(functools.partial(one_fit, config), w, folds)
-        return held, fitted, jnp.where(w > 0, out_of_fold(by_row, folds), 0)
+        own = folds.out_of_fold(lambda x: jnp.take_along_axis(by_row, x[None], 0, mode="clip")[0])
+        return held, fitted, jnp.where(w > 0, own, 0)
 
     count = len(jax.tree.leaves(configs)[0])
     if plan.batch_size is None or plan.batch_size >= count:

@@ -37,9 +37,10 @@ def check_groups(codes: Any, weights: Any) -> None:
         warn_of(Caution.FEW_GROUPS, f"With {count} groups: ")
 
 
-def check_rows(weights: Any, rows: int) -> None:
+def check_rows(weights: Any, rows: int, are_repeats: bool) -> None:
     """Warns of too few rows to resample, as when each is the mean of one of three folds."""
-    count = np.count_nonzero(np.broadcast_to(_on_host(weights), rows))
+    w = np.broadcast_to(_on_host(weights), rows)
+    count = int(np.ceil(w).sum()) if are_repeats else np.count_nonzero(w)
     if count < _FEW_ROWS:
         message = f"With {count} rows, the interval is too narrow. Pass a loss for each sample"
         warn(f"FEW_GROUPS: {message}, or use {_FEW_ROWS} folds or more.", Caution.FEW_GROUPS)

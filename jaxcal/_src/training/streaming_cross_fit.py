@@ -14,14 +14,14 @@ from jaxcal._src.base.status import Status
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data
 from jaxcal._src.inputs.predictions import EPS
-from jaxcal._src.inputs.reading import Inputs, read_inputs, read_weights
-from jaxcal._src.inputs.wrappers import SamplingWeights, Scores, Weights
+from jaxcal._src.inputs.reading import Inputs, are_repeats, kind_of, read_inputs, read_weights
+from jaxcal._src.inputs.wrappers import Scores, WeightKind, Weights
 from jaxcal._src.metrics.decomposition import Decomposition
 from jaxcal._src.passes import calls
 from jaxcal._src.passes.diagnosis import refusal
 from jaxcal._src.passes.faults import prepare
 from jaxcal._src.resampling.cross_fitting import cross_fit
-from jaxcal._src.resampling.folds import Division, Folds, read_group_codes
+from jaxcal._src.resampling.folds import Division, Folds, SharedFolds, read_group_codes
 from jaxcal._src.selection.checkpoint_scores import CheckpointScore, scaled_losses
 from jaxcal._src.selection.independence import check_weights
 from jaxcal._src.selection.scaling import without_certainty
@@ -174,9 +174,9 @@ class StreamingCrossFit(Record):
             without_certainty(self.compute()),
             compiled(_fit_without_each, self.streams),
         )
-        any_scale = isinstance(sample_weight, SamplingWeights)
+        kind = kind_of(sample_weight, weights)
         values, status, division, sound = compiled(
-            _gather, self.streams, values, status, split, weights, codes, any_scale=any_scale
+            _gather, self.streams, values, status, split, weights, codes, kind=kind
         )
         if not arguments.is_traced(status):
             check_weights(weights, len(values))
@@ -229,18 +229,19 @@ def _gather(
     given: jax.Array | None,
     groups: jax.Array | None,
     *,
-    any_scale: bool,
+    kind: WeightKind,
 ) -> tuple[jax.Array, jax.Array, Division, jax.Array]:
     """The fields of a score, and whether its folds are sound."""
     losses = losses.astype(arguments.float_type(losses))
     weights = jnp.broadcast_to(
         jnp.asarray(1 if given is None else given, losses.dtype), len(losses)
     )
+    folds = SharedFolds.of(folds, weights, None) if are_repeats(kind, groups) else folds
     division = Division(folds, weights, groups)
     # A masked row's loss is 0, so a mask that is left out here would flatter the checkpoint.
     now = jnp.sum(jnp.where(division.folds.held_out(), weights[None], 0), axis=1)
     before = streams.sums[:, 0].astype(now.dtype)
-    if any_scale:
+    if kind is WeightKind.SAMPLING:
         now, before = now / jnp.sum(now), before / jnp.sum(before)
     sound = division.is_sound
     usable = sound & jnp.allclose(now, before, rtol=1e-3, atol=0)
