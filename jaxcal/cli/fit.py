@@ -15,6 +15,7 @@ AUTO = "auto"
 WITH_INTERCEPT = "temperature_intercept"
 
 _MANY_ROWS = 1_000_000
+_HEAVY = 4  # If rows are counts of more than this on average, to hold them out whole misleads.
 _MOST_SHARES = 1000  # Those of a vocabulary would be megabytes of the config file.
 
 
@@ -42,6 +43,7 @@ def run(*, flags: Flags, method: str, head: str | None, config: str, top_label: 
                     right, confidence = map(np.asarray, jaxcal.top_label(**given))
                 given |= {"logits": None, "y_true": right, "y_pred": confidence}
             if method == AUTO:
+                _require_kind(data, weights)
                 choice = jaxcal.select_calibrator(jax.random.key(0), **given, groups=data.groups)
                 method, calibrator, scores = choice.name, choice.calibrator, _table(choice)
             else:
@@ -65,6 +67,13 @@ def _require_suitable(name: str, data: Dataset) -> None:
             f"{model.name}: --method {name} is binary, but there are {data.classes:,} classes. Add "
             "--top-label to calibrate the confidence in the likeliest class."
         )
+
+
+def _require_kind(data: Dataset, weights: np.ndarray) -> None:
+    """A fit takes bare whole weights as counts, but a choice of fits has to know."""
+    is_open = data.flags.weights is not None and data.groups is None
+    if is_open and weights.mean() > _HEAVY and np.all(weights % 1 == 0):
+        raise jaxcal.InputError("", argument="sample_weight", fault=jaxcal.Fault.WEIGHT_KIND)
 
 
 def _table(choice: jaxcal.CalibratorSelection) -> str:

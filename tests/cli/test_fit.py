@@ -93,6 +93,18 @@ def test_soft_labels_and_weights_give_the_prior(command, table):
     assert prior[1] == pytest.approx(np.average(y, weights=counts))
 
 
+def test_a_table_of_counts_is_mended_or_refused(command, table):
+    s = np.linspace(-3, 3, 10)
+    events = np.round(2000 * expit(s - 0.5))
+    table.write(y=np.repeat([1, 0], 10), p=expit(np.tile(s, 2)), n=np.r_[events, 2000 - events])
+    refused = command("fit t.csv --labels y --probs p --weights n")
+    assert (refused.code, "--counts" in refused.err) == (1, True)
+    for flags in ("--counts n", "--weights n --method platt"):
+        assert command(f"fit t.csv --labels y --probs p {flags}").code == 0
+        found = jaxcal.load_calibration("config.json")["p"](expit(s))
+        np.testing.assert_allclose(found, expit(s - 0.5), atol=1e-3)
+
+
 def test_the_rows_of_the_fit_show_no_new_prior(command, table):
     table.write(y=table.y, p=expit(table.s + 0.2))
     assert command("fit t.csv --labels y --probs p --method temperature").code == 0
