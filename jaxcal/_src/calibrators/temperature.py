@@ -196,7 +196,7 @@ def _fit(
     zeros: bool = True,
 ) -> calls.Flagged:
     """`Temperature.fit` without one-hot targets, so that it is quicker and takes `Projected`."""
-    given = EPS if eps is None else eps
+    samples, given = samples.for_fit(), EPS if eps is None else eps
     samples, floor = floors.settle(samples, given, learn=eps is None, clip=False, zeros=zeros)
     if intercept:
         solve = find_earned_intercept if guard else find_optimum_with_intercept

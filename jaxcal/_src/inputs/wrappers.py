@@ -75,8 +75,8 @@ class SamplingWeights(Record):
     """Inverse-probability or importance weights, whose scale means nothing.
 
     Pass it as `sample_weight`. They count as (Σw)² / Σw² rows (Kish, 1965) in penalties and
-    guards, and give tests and intervals their sampling variance. Bare weights are read so if any
-    has a fraction.
+    guards, or as more if a rare class has the light ones, and give tests and intervals their
+    sampling variance. Bare weights are read so if any has a fraction.
 
     Attributes:
         w: The weights. A row of weight zero is not there.

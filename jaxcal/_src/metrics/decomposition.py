@@ -153,6 +153,7 @@ def calibration_loss(
 
 def decompose_samples(samples: Samples, intercept: Intercept = False) -> calls.Flagged:
     """`loss_decomposition` on checked data, as a kernel."""
+    samples = samples.for_fit() if intercept else samples
     if intercept == "auto":
         fit = find_earned_intercept(samples)
         # The guard can leave calibrated predictions a little worse than they were.

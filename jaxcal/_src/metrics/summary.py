@@ -71,7 +71,7 @@ class CalibrationSummary(TypedDict):
         ici_interval: `ici` with its interval, which starts at 0 unless noise cannot explain it.
         auc: As `roc_auc`.
         auc_interval: `auc` with its score interval, and DeLong's standard error.
-        events: The number of events, or the sum of their weights.
+        events: The number of events. Sampling weights do not change it.
         certain: Likewise for forecasts of exactly 0 or 1, which the regressions leave out.
         certain_and_wrong: Those of them that were wrong.
         status: How the regressions ended. With `SEPARABLE` or `NO_SIGNAL` there is no slope, and
@@ -174,7 +174,8 @@ def _summarize(samples: Samples, confidence: jax.Array) -> calls.Flagged:
     (variance,) = parts.variances(auc.influence(area, y, w, order))
     ends = auc.interval(area, variance, y, parts, confidence)
     summary |= {"auc": area, "auc_interval": Estimate(area, root(variance), *ends)}
-    counts = sums(w * y, w * is_certain, w * is_certain * jnp.where(s > 0, 1 - y, y))
+    n = jnp.where(parts.is_sampling, jnp.sign(w), w)
+    counts = sums(n * y, n * is_certain, n * is_certain * jnp.where(s > 0, 1 - y, y))
     summary |= zip(("events", "certain", "certain_and_wrong"), counts, strict=True)
     summary["status"] = status.astype(jnp.int32)
     is_level = (confidence > 0) & (confidence < 1)

@@ -360,6 +360,7 @@ def fit_samples(
 ) -> Any:
     """The kernel of `cls.fit`, with its traced `options` and its `fixed` ones."""
     learn, given = cls.learns_eps and eps is None, getattr(cls, "eps", EPS) if eps is None else eps
+    samples = samples.for_fit()
     samples, floor = floors.settle(samples, given, learn=learn, clip=cls.binary_only, zeros=zeros)
     shape = (-1,) if cls.binary_only else (-1, samples.raw.classes)
     targets = samples.outcomes() if cls.binary_only else samples.targets()

@@ -275,7 +275,8 @@ def _divide(
 def _try(
     inputs: Inputs, division: Division, checks: calls.Diagnostics, *, family: Family, loss: Loss
 ) -> _Trial:
-    samples = prepare(inputs)
+    given = prepare(inputs)
+    samples, scarcity = given.for_fit(), given.scarcity
     folds = division.folds_like(samples.weights)
 
     size, turns = len(family.names), folds.count + 1  # The last turn holds nothing out.
@@ -286,7 +287,7 @@ def _try(
         losses = row_losses_of(samples._replace(raw=after, summary=None), loss)
         hazards = _hazards(after, samples.predictions) if loss is log_loss else 0 * losses
         status = jnp.stack([calls.status_of(each) for each in fits])[index]
-        part = ratio(held, samples.weights)[None] * jnp.stack([losses, hazards])
+        part = ratio(held, samples.weights)[None] * jnp.stack([losses, hazards / scarcity])
         return so_far.at[index].add(jnp.where(held[None] > 0, part, 0)), (fits, status)
 
     # One loop compiles least, and one fit's memory serves all.

@@ -37,6 +37,7 @@ def read_intercept(intercept: Any) -> Intercept:
 
 def as_calibrated(samples: Samples, intercept: Intercept) -> Samples:
     """The samples to fit. With "auto" they have the clip that the calibrator will apply."""
+    samples = samples.for_fit()
     if intercept != "auto":
         return samples
     return samples._replace(raw=floors.apply(samples.raw, samples.raw.eps, clip=False))
