@@ -57,6 +57,7 @@ CALIBRATED = {
     "100 groups of 10": lambda rng: grouped(rng, 100, 10),
     "20 groups of 50, 5 subgroups": lambda rng: subgroups(rng, grouped(rng, 20, 50), 5),
     "1,000 rows with sampling weights": lambda rng: downsampled(rng, 1000),
+    "150,000 rows, 150 events, sampled": lambda rng: binary(rng, 150_000, -8) | {"max_memory": 100},
 }
 MISCALIBRATED = {
     "1,000 rows, a slope of 0.75": lambda rng: distorted(binary(rng, 1000), 4 / 3),
@@ -66,8 +67,8 @@ MISCALIBRATED = {
 
 def finds_fault(y_true: Any, logits: Any, **given: Any) -> bool:
     """The report's tests alone, without the fits that would follow them."""
-    options = dict.fromkeys(["sample_weight", "groups", "by", "class_names"]) | given
-    study = Study(y_true, None, logits, **options, graded=False, seed=0, max_memory=500)
+    options = dict.fromkeys(["sample_weight", "groups", "by", "class_names"]) | {"max_memory": 500}
+    study = Study(y_true, None, logits, **options | given, graded=False, seed=0)
     sample = study.sampled(study.read(logits))
     signs = _findings.signs_of(study, sample)
     return signs.find_fault or _findings.shape_p_value(sample.forecasts) < signs.chance

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 import jaxcal
-from jaxcal.report._rows import Rows, weighted
-from jaxcal.report._study import Study, counted
+from jaxcal.report._rows import Rows, counted, weighted
+from jaxcal.report._study import Study
 
 FOLDS = 5
 TEMPERATURE_RANGE = (1e-3, 1e3)

@@ -64,17 +64,21 @@ def _test(
     observed = given.total(given.outcomes * x)
     gap = observed - given.total(expit(s) * x)
     # Events come whole, so a few of them are less surprising than a smooth tail would say.
-    variances = _variance(s)
-    one_event = _ratio(given.total(given.weights * variances), given.total(variances))
-    allowance = continuity * (1 if given.are_counts else one_event)
+    allowance = continuity * (1 if given.are_counts else _one_event(given, s))
     observed -= np.clip(gap, -allowance, allowance)
     theta = _solve(given, s, x, observed)
     fitted = s + theta[given.parts] * x
     gain = theta * observed - given.total(np.logaddexp(0, fitted) - np.logaddexp(0, s))
     z = np.sqrt(2 * np.maximum(gain, 0))
     if given.groups is not None or not given.are_counts:
-        z = _deflated(z, given, (given.outcomes - expit(fitted)) * x, variances * x**2)
+        z = _deflated(z, given, (given.outcomes - expit(fitted)) * x, _variance(s) * x**2)
     return np.sign(gap) * z, fitted
+
+
+def _one_event(given: Forecasts, s: np.ndarray) -> np.ndarray:
+    """The usual weight of a surprising row. After downsampling it is that of the rare outcome."""
+    squares = (given.outcomes - expit(s)) ** 2
+    return _ratio(given.total(given.weights * squares), given.total(squares))
 
 
 def _solve(given: Forecasts, s: np.ndarray, x: np.ndarray, observed: np.ndarray) -> np.ndarray:

@@ -14,8 +14,8 @@ from jaxcal.report._json import Json, plain
 from jaxcal.report._means import Blocks, Sums
 from jaxcal.report._progress import Tell
 from jaxcal.report._remedy import Remedy
-from jaxcal.report._rows import Rows
-from jaxcal.report._study import Sample, Study, counted
+from jaxcal.report._rows import Rows, counted
+from jaxcal.report._study import Sample, Study
 
 SCORES = ("total_loss", "refinement_loss", "brier_score", "accuracy")
 KEYS = (

@@ -111,6 +111,11 @@ class Rows:
         return dataclasses.replace(self, labels=outcomes.astype(float), values=values)
 
 
+def counted(rows: Rows) -> Rows:
+    """Without the rows of weight zero."""
+    return rows if rows.weights.all() else rows[rows.weights > 0]
+
+
 def weighted(weights: np.ndarray, are_counts: bool) -> Any:
     """Weights in the wrapper that says their kind. A mask needs none."""
     if weights.dtype == bool:

@@ -1,6 +1,6 @@
 """The arguments of `assess` in one form: flat rows that can be read a batch at a time."""
 
-import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import numpy as np
 import jaxcal
 from jaxcal import Fault, InputError
 from jaxcal.report._rows import Rows
+from jaxcal.report._sampling import Draw, Sampler
 
 MB = 1_000_000
 MOST_SUBGROUPS = 1000
@@ -100,8 +101,7 @@ class Study:
         forecasts = max(self._limit / _BYTES_A_FORECAST, _FEWEST_FORECASTS)
         fitted = max(self._limit / _BYTES_A_VALUE, _FEWEST_VALUES) / self.classes
         self.most_forecasts = min(int(forecasts), self.rows)
-        self._in_forecasts = self._draw(forecasts)
-        self._in_sample = self._draw(min(max(fitted, _FEWEST_ROWS), _MOST_FITTED_ROWS, forecasts))
+        self._most_fitted = int(min(max(fitted, _FEWEST_ROWS), _MOST_FITTED_ROWS, forecasts))
 
     def open(self, name: str) -> Any:
         """A model's predictions, in memory unless they are streamed."""
@@ -127,7 +127,8 @@ class Study:
 
     def sampled(self, rows: Rows) -> Sample:
         """The part of a batch that is held."""
-        return Sample(_drawn(rows, self._in_forecasts).forecasts(), _drawn(rows, self._in_sample))
+        many, few = (draw.among(rows) for draw in self._draws)
+        return Sample(many.forecasts(), few)
 
     def _read_models(self, y_true: Any, given: Any) -> None:
         self._argument = argument = "logits" if self.is_logits else "y_pred"
@@ -232,29 +233,15 @@ class Study:
             raise _error("by", complaint, Fault.OPTION)
         return Partition(None if by is None else str(by), list(map(str, distinct)), codes)
 
-    def _draw(self, size: float) -> np.ndarray:
-        """A mask of at most so many random rows; or for repeats, about so many of those."""
-        if size >= self.rows:
-            return np.broadcast_to(True, self.weights.shape)
-        rng = np.random.default_rng(self.seed)
-        if self.has_repeats:
-            copies = np.ceil(self.weights).astype(np.int64)
-            return rng.binomial(copies, size / copies.sum()) * self.weights / np.maximum(copies, 1)
-        among = np.zeros(self.rows, bool)
-        among[rng.choice(self.rows, int(size), replace=False)] = True
-        mask = self.weights > 0
-        mask[mask.copy()] = among
-        return mask
-
-
-def counted(rows: Rows) -> Rows:
-    """Without the rows of weight zero."""
-    return rows if rows.weights.all() else rows[rows.weights > 0]
-
-
-def _drawn(rows: Rows, draw: np.ndarray) -> Rows:
-    kept = draw[rows.index]
-    return rows[kept] if kept.dtype == bool else counted(dataclasses.replace(rows, weights=kept))
+    @functools.cached_property
+    def _draws(self) -> list[Draw]:
+        """For a `Sample`'s two parts. They wait until the library has checked some labels."""
+        every = Draw(np.broadcast_to(True, self.weights.shape))
+        if self._most_fitted >= self.rows:
+            return [every, every]
+        sampler = Sampler(self.labels, self.weights, self.classes, self.has_repeats, self.seed)
+        sizes = self.most_forecasts, self._most_fitted
+        return [every if size >= self.rows else sampler.draw(size) for size in sizes]
 
 
 def _host(array: Any) -> np.ndarray:

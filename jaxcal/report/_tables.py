@@ -1,5 +1,6 @@
 """A report's tables, from its JSON, for the text and for the page."""
 
+import math
 from typing import NamedTuple
 
 from jaxcal._text import number, percent
@@ -14,6 +15,7 @@ _SCORES = {
     "accuracy": "Accuracy",
     "calibration_error": "Calibration error, 15 bins",
 }
+_GAPS = ("ici", "ici_interval", "e90")
 _SUMMARY = {
     "slope": ("Slope", "1"),
     "intercept": ("Intercept", "0"),
@@ -94,10 +96,20 @@ def _cell(figure: Json | float | None, digits: int, sign: str = "") -> Cell:
     return Cell(number(figure["value"], digits, sign), interval)
 
 
-def _score(entry: Json, key: str) -> Cell:
+def _finer(part: Json) -> int:
+    """The further decimals that losses and gaps need where an outcome is rarer than 1 in 100."""
+    rarer = max(min(x, 1 - x) for x in (part["predicted"] or 0, part["observed"] or 0))
+    return min(int(-math.log10(min(10 * rarer, 1))), 4) if rarer > 0 else 0
+
+
+def _digits(part: Json, key: str) -> int:
+    return 3 + _finer(part) * (key in _GAPS)
+
+
+def _score(entry: Json, key: str, digits: int) -> Cell:
     if key not in entry:
         return Cell("")
-    return _cell(entry["intervals"].get(key), 4)._replace(text=number(entry[key], 4))
+    return _cell(entry["intervals"].get(key), digits)._replace(text=number(entry[key], digits))
 
 
 def _count(events: float | None) -> str:
@@ -110,6 +122,7 @@ def _finding(findings: list[str]) -> Cell:
 
 def _models(report: Json) -> Table:
     rows, best = [], report["best"]
+    digits = 4 + _finer(report["files"][best["index"]])
     for index, entry in enumerate(report["files"]):
         if entry["error"]:
             rows.append(Row(entry["file"], [Cell(f"invalid: {entry['error']}")]))
@@ -121,23 +134,24 @@ def _models(report: Json) -> Table:
             entry["brier_score"],
             entry["summary"] and entry["summary"]["auc"],
         )
-        cells = [*(_cell(figure, 4) for figure in figures), _finding(entry["findings"])]
+        cells = [*(_cell(figure, digits) for figure in figures), _finding(entry["findings"])]
         rows.append(Row(entry["file"], cells, index == best["index"]))
-    low, high = (number(end, 4) for end in best["interval"])
+    low, high = (number(end, digits) for end in best["interval"])
     return Table(
         "Models",
         ["Model", "Log loss", "Calibrated", "Refinement", "Brier", "AUC", "Finding"],
         rows,
         "Calibrated is the log loss on held-out rows after each model's own automatic choice. "
         "Picking the least refinement loss and rescaling that model should give a log loss of "
-        f"{number(best['corrected_loss'], 4)} ({low} to {high}) on new rows.",
+        f"{number(best['corrected_loss'], digits)} ({low} to {high}) on new rows.",
     )
 
 
 def _differences(report: Json) -> Table:
     keys = ("total_loss", "refinement_loss", "brier_score")
+    digits = 4 + _finer(report["files"][report["best"]["index"]])
     rows = [
-        Row(entry["file"], [_cell(entry["differences"][key], 4, "+") for key in keys])
+        Row(entry["file"], [_cell(entry["differences"][key], digits, "+") for key in keys])
         for entry in report["files"]
         if entry["differences"]
     ]
@@ -147,11 +161,11 @@ def _differences(report: Json) -> Table:
 
 
 def _scores(title: str, entry: Json, after: Json | None) -> Table:
-    columns = [entry, after] if after else [entry]
-    rows = [Row(name, [_score(x, key) for x in columns]) for key, name in _SCORES.items()]
+    columns, digits = [entry, after] if after else [entry], 4 + _finer(entry)
+    rows = [Row(name, [_score(x, key, digits) for x in columns]) for key, name in _SCORES.items()]
     scaling = "a temperature" + " and an intercept" * entry["is_shifted"]
     rows[1:1] = [
-        Row(name, [_score(x, key) for x in columns])
+        Row(name, [_score(x, key, digits) for x in columns])
         for key, name in {
             "calibration_loss": "  removable by rescaling",
             "refinement_loss": "  left (refinement)",
@@ -166,7 +180,7 @@ def _scores(title: str, entry: Json, after: Json | None) -> Table:
 def _calibration(report: Json, entry: Json, after: Json | None) -> Table:
     summaries = [x["summary"] for x in (entry, after) if x and x["summary"]]
     rows = [
-        Row(name, [*(_cell(summary[key], 3) for summary in summaries), Cell(ideal)])
+        Row(name, [*(_cell(x[key], _digits(entry, key)) for x in summaries), Cell(ideal)])
         for key, (name, ideal) in _SUMMARY.items()
         if entry["summary"]
     ]
@@ -184,7 +198,7 @@ def _part(part: Json, name: str, sizes: list[str]) -> Row:
     cells = [_finding(part["findings"]), *map(Cell, sizes)]
     cells += [Cell(percent(part[key])) for key in ("predicted", "observed")]
     cells += [_cell(summary.get(key), 2) for key in ("observed_to_expected", "slope")]
-    cells += [_cell(summary.get(key), 3) for key in ("ici", "auc")]
+    cells += [_cell(summary.get(key), _digits(part, key)) for key in ("ici", "auc")]
     return Row(name, cells, part["findings"] not in SOUND)
 
 

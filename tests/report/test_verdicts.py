@@ -173,6 +173,30 @@ def test_repeats_within_groups_are_not_evidence():
     assert not verdicts.finds_fault(y, z, groups=np.arange(1000) // 40)
 
 
+def test_a_long_table_keeps_its_rare_events(monkeypatch):
+    monkeypatch.setattr("jaxcal.report._study._FEWEST_FORECASTS", 1000)
+    rng = np.random.default_rng(0)
+    z = rng.normal(-7, 1, 40_000)
+    y = rng.random(40_000) < expit(z)
+    report = assess(y, logits=z + 1, max_memory=1)
+    (found,) = report.to_dict()["files"]
+    assert (report.findings, found["events"]) == (["shifted"], y.sum())
+    assert found["summary"]["rows"] == found["after"]["rows"] <= 1000
+    assert found["observed"] == pytest.approx(y.mean(), rel=0.1)
+    assert float(report.calibrator(logits=z + 1).sum()) == pytest.approx(y.sum(), rel=0.15)
+    assert f" {found['summary']['ici']:.4f} (" in str(report)
+
+
+def test_a_long_table_keeps_its_rare_class(monkeypatch):
+    monkeypatch.setattr("jaxcal.report._study._FEWEST_FORECASTS", 1000)
+    monkeypatch.setattr("jaxcal.report._remedy.choose", lambda *_: None)  # Slow to compile.
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=(40_000, 3)) - [0, 0, 7]
+    y = np.argmax(z + rng.gumbel(size=z.shape), axis=1)
+    close = assess(np.eye(3)[y], logits=np.add(z, [0, 0, 1]), max_memory=1).to_dict()["conclusion"]
+    assert close["classes"] == ["2"]
+
+
 def test_one_wrong_certainty_is_a_note():
     y, z = draw()
     p = expit(z)
