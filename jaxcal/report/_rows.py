@@ -111,6 +111,17 @@ class Rows:
         return dataclasses.replace(self, labels=outcomes.astype(float), values=values)
 
 
+def on_host(array: Any) -> np.ndarray:
+    """NumPy's form of an array, a tensor on any device, or a list or a column of either."""
+    if hasattr(array, "detach"):
+        array = array.detach().cpu()
+        array = array.float() if array.is_floating_point() and array.itemsize < 4 else array
+    elif isinstance(array, list | tuple) and array and hasattr(array[0], "detach"):
+        array = [on_host(entry) for entry in array]
+    found = np.asarray(array)
+    return np.asarray(found.tolist()) if found.dtype == object else found
+
+
 def counted(rows: Rows) -> Rows:
     """Without the rows of weight zero."""
     return rows if rows.weights.all() else rows[rows.weights > 0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcal.report._rows import Rows, counted
+from jaxcal.report._rows import Rows, counted, on_host
 
 _ROWS_AT_ONCE = 2**19
 _ENOUGH, _TOO_FEW_TO_HELP = 2000, 10  # Rows of a class.
@@ -27,7 +27,7 @@ class Sampler:
         step = max(_ROWS_AT_ONCE // math.prod(labels.shape[1:]), 1)
         self._parts = [np.s_[start : start + step] for start in range(0, len(weights), step)]
         for part in self._parts:
-            self._classes[part] = _likeliest(np.asarray(labels[part]), classes)
+            self._classes[part] = _likeliest(on_host(labels[part]), classes)
             self._sizes += np.bincount(self._classes[part], self._copies(part), classes)
 
     def draw(self, size: int) -> "Draw":

@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxcal
 from jaxcal import Fault, InputError
-from jaxcal.report._rows import Rows
+from jaxcal.report._rows import Rows, on_host
 from jaxcal.report._sampling import Draw, Sampler
 
 MB = 1_000_000
@@ -105,14 +105,14 @@ class Study:
 
     def open(self, name: str) -> Any:
         """A model's predictions, in memory unless they are streamed."""
-        return self.models[name] if self.is_streamed else _host(self.models[name][:])
+        return self.models[name] if self.is_streamed else on_host(self.models[name][:])
 
     def read(self, values: Any, start: int = 0, stop: int | None = None) -> Rows:
         """Consecutive rows, among them those of weight zero."""
         part = slice(start, stop)
         weights, groups = self.weights[part], None if self.groups is None else self.groups[part]
         index = np.arange(start, start + len(weights), dtype=np.min_scalar_type(len(self.weights)))
-        labels, values = _host(self.labels[part]), _host(values[part])
+        labels, values = on_host(self.labels[part]), on_host(values[part])
         values = values.reshape(-1) if values.size == len(values) else values
         labels = labels.reshape(-1) if labels.size == len(labels) else labels
         return Rows(index, labels, values, weights, groups, self.is_logits, self.are_counts)
@@ -150,11 +150,11 @@ class Study:
             raise _error(argument, "is empty.", Fault.EMPTY)
         labels = self._sliceable(y_true)
         if axis is not None and len(labels.shape) > len(self._shape):
-            labels = np.moveaxis(_host(labels), axis, -1)
+            labels = np.moveaxis(on_host(labels), axis, -1)
         shape, axes = tuple(labels.shape), len(self._shape)
         if shape[:axes] != self._shape or shape[axes:] not in [(), (1,), (self.classes,)]:
             raise _error("y_true", f"has shape {shape}, but the rows have shape {self._shape}.")
-        self.labels = labels if axes == 1 else _host(labels).reshape(math.prod(self._shape), -1)
+        self.labels = labels if axes == 1 else on_host(labels).reshape(math.prod(self._shape), -1)
 
     def _flattened(self, scores: Any) -> tuple[Any, tuple[int, ...], int, int | None]:
         """One row of scores a sample, the samples' shape, the classes and any stated axis."""
@@ -162,16 +162,18 @@ class Study:
             complaint = "cannot be Projected in a report. Pass the logits of some of the rows."
             raise _error(self._argument, complaint, Fault.UNSUPPORTED)
         if isinstance(scores, jaxcal.Binary):
-            values = _host(scores.x)
+            values = on_host(scores.x)
             return values.reshape(-1), values.shape, 2, None
         axis = scores.axis if isinstance(scores, jaxcal.Multiclass) else None
-        values = self._sliceable(scores) if axis is None else np.moveaxis(_host(scores.x), axis, -1)
+        values = (
+            self._sliceable(scores) if axis is None else np.moveaxis(on_host(scores.x), axis, -1)
+        )
         shape = tuple(values.shape)
         if not shape or (len(shape) > 2 and shape[-1] == 1):
             raise _error(self._argument, f"has shape {shape}. Pass (n,) or (..., k) scores.")
         if axis is None and shape[1:] in [(), (1,)]:
             return values, shape[:1], 2, None
-        values = values if len(shape) == 2 else _host(values).reshape(-1, shape[-1])
+        values = values if len(shape) == 2 else on_host(values).reshape(-1, shape[-1])
         return values, shape[:-1], shape[-1], axis
 
     def _sliceable(self, array: Any) -> Any:
@@ -179,12 +181,12 @@ class Study:
         is_left = hasattr(array, "nbytes") and (
             array.nbytes > self._limit or not hasattr(array, "__array__")
         )
-        return array if is_left else _host(array)
+        return array if is_left else on_host(array)
 
     def _read_weights(self, given: Any) -> None:
         self.are_counts = isinstance(given, jaxcal.Counts)
         is_bare = not isinstance(given, jaxcal.Counts | jaxcal.SamplingWeights)
-        weights = _host(True if given is None else given if is_bare else given.w)
+        weights = on_host(True if given is None else given if is_bare else given.w)
         if weights.shape == (*self._shape, 1):
             weights = weights[..., 0]
         if given is not None:
@@ -204,7 +206,7 @@ class Study:
 
     def _identified(self, given: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The distinct identifiers among rows that count, and each row's place among them."""
-        values = np.asarray(given) if not hasattr(given, "detach") else _host(given)
+        values = np.asarray(given) if not hasattr(given, "detach") else on_host(given)
         shape = values.shape[: len(self._shape)]
         if not shape or shape != self._shape[: len(shape)] or math.prod(shape) != values.size:
             raise _error(name, f"has shape {values.shape}, but the rows have shape {self._shape}.")
@@ -242,17 +244,6 @@ class Study:
         sampler = Sampler(self.labels, self.weights, self.classes, self.has_repeats, self.seed)
         sizes = self.most_forecasts, self._most_fitted
         return [every if size >= self.rows else sampler.draw(size) for size in sizes]
-
-
-def _host(array: Any) -> np.ndarray:
-    """NumPy's form of an array, a tensor on any device, or a list or a column of either."""
-    if hasattr(array, "detach"):
-        array = array.detach().cpu()
-        array = array.float() if array.is_floating_point() and array.itemsize < 4 else array
-    elif isinstance(array, list | tuple) and array and hasattr(array[0], "detach"):
-        array = [_host(entry) for entry in array]
-    found = np.asarray(array)
-    return np.asarray(found.tolist()) if found.dtype == object else found
 
 
 def _error(argument: str, complaint: str, fault: Fault = Fault.SHAPE) -> InputError:

@@ -342,7 +342,8 @@ def _choose(
     statuses = jnp.where(jnp.isfinite(means), statuses, Status.INVALID_INPUT)
     least = jnp.argmin(jnp.where(jnp.isfinite(means), means, jnp.inf))
     deviations = share[:, None] * (losses - losses[:, least, None] - (means - means[least])[None])
-    copies = jnp.maximum(jnp.ceil(weights), 1) if division.folds.has_repeats else 1 + 0 * weights
+    repeats = division.folds.has_repeats
+    copies = jnp.maximum(jnp.ceil(weights), 1) if repeats else jnp.ones_like(weights)
     deviations *= lax.rsqrt(copies)[:, None]
     if groups is not None:
         deviations = jax.ops.segment_sum(deviations, groups, len(groups))
@@ -366,7 +367,7 @@ def _choose(
         groups,
         confidence,
         draws=draws,
-        repeats=division.folds.has_repeats,
+        repeats=repeats,
         choose=simplest_near_least,
     )
     return {
