@@ -43,7 +43,7 @@ def top_label(
 
 def _hard_top_label(samples: Samples) -> calls.PerRow:
     if samples.is_soft:
-        samples = samples._replace(labels=jnp.argmax(samples.labels, axis=-1))
+        samples = samples._replace(labels=samples.indices())
     return calls.PerRow(top_label_of(samples), is_flat=True)
 
 

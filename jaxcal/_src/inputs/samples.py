@@ -11,7 +11,6 @@ from jaxcal._src.inputs.predictions import Predictions
 from jaxcal._src.inputs.reading import WeightKind
 
 MOST_WEIGHT = 1e37  # Beyond this, the inverse of the total underflows.
-_COUNTED = (WeightKind.COUNTS, WeightKind.REPEATS)
 
 
 class RowSummary(NamedTuple):
@@ -101,22 +100,21 @@ class Samples(NamedTuple):
         It is large where every rare event was kept, among a few heavily weighted other rows. It
         is 1 until the variance of the shares shows a factor of 2, so that noise leaves it alone.
         """
-        if self.weight_kind in _COUNTED:
+        if self.weight_kind.is_counted:
             return 1.0
         powers = jnp.stack([self.normalized_weights.ravel() ** power for power in (1, 2)], axis=1)
         if self.raw.is_binary:
             ones = self.outcomes().reshape(-1, 1)
             by_class = jnp.stack([jnp.sum(powers * x, axis=0) for x in (1 - ones, ones)])
         else:
-            classes = jnp.argmax(self.labels, axis=-1) if self.is_soft else self.labels
-            by_class = jax.ops.segment_sum(powers, classes.ravel(), self.raw.classes)
+            by_class = jax.ops.segment_sum(powers, self.indices().ravel(), self.raw.classes)
         whole = jnp.sum(by_class, axis=0)
         counted, sampled = jnp.sum((whole[0] - by_class[:, :1]) ** 2 * by_class, axis=0)
         return jnp.maximum(ratio(counted * whole[1], sampled) - 1, 1)
 
     def for_fit(self) -> "Samples":
         """With sampling weights as counts, among which a guard of half a row outweighs no event."""
-        if self.weight_kind in _COUNTED:
+        if self.weight_kind.is_counted:
             return self
         weights = self.weights * jnp.where(self.is_sampling, self.scarcity, 1)
         return self._replace(weights=weights, weight_kind=WeightKind.COUNTS)
@@ -130,6 +128,10 @@ class Samples(NamedTuple):
         if self.is_soft:
             return self.labels
         return jax.nn.one_hot(self.labels, self.raw.classes, dtype=self.raw.dtype)
+
+    def indices(self) -> jax.Array:
+        """The labels as class indices. A soft label's is that of its likeliest class."""
+        return jnp.argmax(self.labels, axis=-1) if self.is_soft else self.labels
 
     def outcomes(self) -> jax.Array:
         """The labels of two classes as the share of class 1."""

@@ -126,6 +126,11 @@ class WeightKind(enum.Enum):
     SCALED = enum.auto()
     BARE = enum.auto()
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether the weights are known to be numbers of rows."""
+        return self in (WeightKind.COUNTS, WeightKind.REPEATS)
+
 
 class KnownWeights(Record):
     """Weights on their way from one of jaxcal's functions to another, with their kind."""

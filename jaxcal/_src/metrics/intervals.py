@@ -16,10 +16,10 @@ from jaxcal._src.base.sharding import compiled, fetch
 from jaxcal._src.base.status import Caution, Status
 from jaxcal._src.inputs import arguments
 from jaxcal._src.inputs.arguments import Data, Scalar
-from jaxcal._src.inputs.reading import Inputs, read_inputs
+from jaxcal._src.inputs.reading import Inputs, are_repeats, read_inputs
 from jaxcal._src.inputs.samples import Samples
 from jaxcal._src.inputs.stacks import read_stack
-from jaxcal._src.inputs.wrappers import Scores, WeightKind, Weights
+from jaxcal._src.inputs.wrappers import Scores, Weights
 from jaxcal._src.metrics import auc, binned, binned_interval
 from jaxcal._src.metrics.callables import Metric
 from jaxcal._src.metrics.forecasts import forecasts_of
@@ -416,15 +416,15 @@ def _resample(
     by_percentiles: bool = True,
 ) -> tuple[_Resampled, calls.Diagnostics]:
     """Only an interval `by_percentiles` needs the jackknife, and draws that differ."""
-    weights, are_repeats = parts.weights, None
-    if inputs.weight_kind is WeightKind.REPEATS and not parts.is_grouped:
-        are_repeats = jnp.any((weights != 0) & (weights != 1))
+    weights, has_repeats = parts.weights, None
+    if are_repeats(inputs.weight_kind, samples.groups):
+        has_repeats = jnp.any((weights != 0) & (weights != 1))
     values, each = map_weights(
         statistic.function,
         key,
         parts.units,
         weights,
-        are_repeats=are_repeats,
+        are_repeats=has_repeats,
         draws=draws,
         blocks=min(draws // 8, _MOST_BLOCKS) * by_percentiles,
         elements=statistic.elements,

@@ -78,7 +78,7 @@ def prepare(inputs: Inputs, *, allow_empty: bool = False, is_stored: bool = Fals
 
 def _read_kind(weights: jax.Array, kind: WeightKind) -> tuple[jax.Array, Any, Any]:
     """The weights in rows, whether they are sampling weights, and whether they might be."""
-    if kind in (WeightKind.COUNTS, WeightKind.REPEATS, WeightKind.SCALED):
+    if kind.is_counted or kind is WeightKind.SCALED:
         return weights, np.bool_(kind is WeightKind.SCALED), np.False_
     most = lax.stop_gradient(jnp.max(weights, initial=0))
     scaled = ratio(weights, most)

@@ -236,9 +236,8 @@ def dealt(folds: Folds, samples: Samples, key: jax.Array | None, *, stratify: bo
     """
     numbers, key = folds.numbers, jax.random.key(0) if key is None else key
     if numbers is None:
-        classes = jnp.argmax(samples.labels, axis=-1) if samples.is_soft else samples.labels
         mask, strata, groups = jax.tree.map(
-            jnp.ravel, (samples.mask, classes if stratify else None, samples.groups)
+            jnp.ravel, (samples.mask, samples.indices() if stratify else None, samples.groups)
         )
         numbers = _deal(key, mask, strata, groups, folds.count)
     whole = Folds(numbers.reshape(samples.weights.shape), folds.count)

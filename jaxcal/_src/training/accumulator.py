@@ -245,8 +245,7 @@ def _update(state: A, inputs: Inputs, *, forgiving: bool) -> tuple[A, calls.Diag
         samples = prepare(inputs._replace(weight_kind=WeightKind.COUNTS), allow_empty=True)
         w = samples.weights
         counts = jnp.round(w) if kind is WeightKind.BARE else jnp.sign(w)
-        are_counts = kind in (WeightKind.COUNTS, WeightKind.REPEATS)
-        mark = _SAMPLING_MARK * (not are_counts and jnp.any(w != counts))
+        mark = _SAMPLING_MARK * (not kind.is_counted and jnp.any(w != counts))
         if forgiving:  # A weight of NaN makes the result NaN, where a mark would make it an error.
             header = [jnp.where(samples.valid, samples.total, jnp.nan), mark]
         else:
