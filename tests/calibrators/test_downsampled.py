@@ -53,5 +53,17 @@ def test_rare_classes_earn_their_intercepts(mode):
     np.testing.assert_allclose(found, np.bincount(y), rtol=0.1)
 
 
+def test_a_bootstrap_reads_bare_weights_as_the_metric_does():
+    wrapped = downsampled(Y, TRUTH + 2)
+    given = wrapped | {"sample_weight": wrapped["sample_weight"].w / 7}
+    metric = functools.partial(jaxcal.loss_decomposition, intercept="auto")
+    bias, found = metric(**given)["optimal_bias"], jaxcal.bootstrap(KEY, metric, **given, draws=40)
+    assert bias[0] > 0.5
+    np.testing.assert_allclose(found.value["optimal_bias"], bias, rtol=1e-4)
+    other = jaxcal.bootstrap(KEY, metric, **wrapped, draws=40)
+    for ours, theirs in zip(found[:4], other[:4], strict=True):
+        np.testing.assert_allclose(ours["optimal_bias"], theirs["optimal_bias"], rtol=1e-3)
+
+
 def test_the_summary_counts_the_events():
     assert jaxcal.calibration_summary(**SAMPLE)["events"] == Y.sum()

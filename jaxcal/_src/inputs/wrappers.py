@@ -118,6 +118,7 @@ class WeightKind(enum.Enum):
         SAMPLING: As sampling weights.
         SCALED: As sampling weights that keep their scale.
         BARE: As sampling weights if any has a fraction, and otherwise as counts.
+        DRAWN: As `BARE`, but they keep their scale and are never ambiguous.
     """
 
     COUNTS = enum.auto()
@@ -125,6 +126,7 @@ class WeightKind(enum.Enum):
     SAMPLING = enum.auto()
     SCALED = enum.auto()
     BARE = enum.auto()
+    DRAWN = enum.auto()
 
     @property
     def is_counted(self) -> bool:

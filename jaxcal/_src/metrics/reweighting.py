@@ -42,7 +42,7 @@ def reweighted(metric: Metric, samples: Samples) -> Reweighted:
     if shortcut and (kernel := shortcut(samples, **options_of(metric))):
         return Reweighted(lambda weights: calls.conclude(kernel(weights), samples), rows)
     # A draw holds as many rows as the data did, whatever (Σw)² / Σw² now says.
-    settled = {WeightKind.SAMPLING: WeightKind.SCALED, WeightKind.BARE: WeightKind.COUNTS}
+    settled = {WeightKind.SAMPLING: WeightKind.SCALED, WeightKind.BARE: WeightKind.DRAWN}
     kind = settled.get(samples.weight_kind, samples.weight_kind)
     harmless = samples._replace(raw=samples.predictions, weight_kind=kind)
     is_mask = jnp.max(given) <= 1

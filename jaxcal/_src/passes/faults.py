@@ -80,12 +80,14 @@ def _read_kind(weights: jax.Array, kind: WeightKind) -> tuple[jax.Array, Any, An
     """The weights in rows, whether they are sampling weights, and whether they might be."""
     if kind.is_counted or kind is WeightKind.SCALED:
         return weights, np.bool_(kind is WeightKind.SCALED), np.False_
+    has_fractions = jnp.any(weights != jnp.round(weights))
+    if kind is WeightKind.DRAWN:
+        return weights, has_fractions, np.False_
     most = lax.stop_gradient(jnp.max(weights, initial=0))
     scaled = ratio(weights, most)
     scaled *= ratio(jnp.sum(scaled), jnp.sum(scaled**2))
     if kind is WeightKind.SAMPLING:
         return scaled, np.True_, np.False_
-    has_fractions = jnp.any(weights != jnp.round(weights))
     return jnp.where(has_fractions, scaled, weights), has_fractions, ~has_fractions & (most > 1)
 
 
